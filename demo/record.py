@@ -8,8 +8,9 @@ from pathlib import Path
 
 from sublens.instrument import Instrument
 from sublens.options import Options
-from sublens.session.events import Done, Message, Record, User
+from sublens.session.events import Done, Message, User
 from sublens.session.files import write_session
+from sublens.session.record import Record
 from sublens.session.requests import Chat
 from sublens.startup import start
 

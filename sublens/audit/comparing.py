@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 
 from sublens.audit.definition import PlainWords
-from sublens.session.events import Thought
+from sublens.session.record import Thought
 
 
 @dataclass(frozen=True)

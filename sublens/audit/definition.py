@@ -7,7 +7,7 @@ from transformers import PreTrainedTokenizerBase
 
 from sublens.lens.lens import Lens
 from sublens.model.anatomy import Model
-from sublens.session.events import Thought
+from sublens.session.record import Thought
 
 
 def uncached_logits(model: Model, lens: Lens, ids: list[int], layers: list[int], start: int) -> torch.Tensor:

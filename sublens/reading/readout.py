@@ -9,7 +9,7 @@ from sublens.errors import SublensError
 from sublens.lens.lens import Lens
 from sublens.model.anatomy import Model
 from sublens.model.narrow import linear
-from sublens.session.events import Thought
+from sublens.session.record import Thought
 
 TOKENS_PER_LAYER = 8
 THOUGHTS_PER_FRAME = 14

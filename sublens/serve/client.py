@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from sublens.errors import SublensError
-from sublens.session.events import Done, Error, Hello, Record, Status, User
+from sublens.session.events import Done, Error, Hello, Status, User
 from sublens.session.lineage import Lineage
+from sublens.session.record import Record
 from sublens.session.requests import Chat
 
 MAX_WAITING_TURNS = 16

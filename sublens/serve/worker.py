@@ -6,7 +6,8 @@ from collections.abc import Callable
 from sublens.errors import SublensError
 from sublens.progress import Progress
 from sublens.serve.client import Client, Engine
-from sublens.session.events import Error, Record, Status
+from sublens.session.events import Error, Status
+from sublens.session.record import Record
 
 MAX_RUNNING_TURNS = 4  # Each holds a cache.
 _IDLE_POLL_S = 0.25  # To notice that tuning has ended, and on Windows that Ctrl-C was pressed.

@@ -5,20 +5,16 @@ Recordings of ninjahawk/Subtext have fewer fields; whatever they lack is optiona
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
+
+from sublens.session.answers import Answered, Effect, Reading, Sweep, Watched
+from sublens.session.record import Intervention, LensName, Record, Spelling, Thought, Top, Track, VocabularyName
+from sublens.session.terrain import Terrain
 
 FORMAT = 1
 
 StepPath = Literal["plain", "compiled"]
 StopReason = Literal["stop", "length", "cancelled", "error"]
-
-
-class Record(BaseModel):
-    # Unknown fields are kept, so a file from a later release loses nothing on its way through this one.
-    model_config = ConfigDict(extra="allow", allow_inf_nan=False, use_attribute_docstrings=True)
-
-    def to_json(self) -> str:
-        return self.model_dump_json(exclude_none=True)
 
 
 class Message(Record):
@@ -42,6 +38,17 @@ class LensInfo(Record):
     """First and last position that the lens was fitted on. Readings outside are extrapolations."""
 
 
+class LensChoice(Record):
+    """A lens that finished turns can be read through."""
+
+    name: LensName
+    info: LensInfo
+    shown: list[int]
+    """Its layers nearest to `hello.layers`."""
+    layers: list[int]
+    """Every layer that it reads, ending with the last block."""
+
+
 class Hello(Record):
     type: Literal["hello"] = "hello"
     format: int = FORMAT
@@ -60,13 +67,19 @@ class Hello(Record):
     """Whether the model has a chat template. Without one, messages are joined and read as raw text."""
     thinking: bool | None = None
     """Whether the chat template has a thinking mode."""
+    lenses: list[LensChoice] | None = None
+    """`main` is `lens`, which frames and edits always use."""
+    band: list[int] | None = None
+    """The layers that an edit covers by default."""
+    strengths: dict[str, float] | None = None
+    """The default strength of each kind of edit."""
 
 
 class Status(Record):
     """Progress. Never saved in a session."""
 
     type: Literal["status"] = "status"
-    stage: Literal["loading", "queued", "ready"]
+    stage: Literal["loading", "queued", "ready", "working"]
     message: str
     progress: float | None = None
     """From 0 to 1, when it is known."""
@@ -74,6 +87,8 @@ class Status(Record):
     """With `ready`: the path that replies now run on."""
     tuning: bool | None = None
     """With `ready`: whether a faster path is still being prepared."""
+    ask: str | None = None
+    """With `working`: the question that is being answered."""
 
 
 class Settings(Record):
@@ -85,6 +100,9 @@ class Settings(Record):
     raw: bool
     """The text went in as it is, with no chat template."""
     system: str | None = None
+    vocabulary: VocabularyName | None = None
+    """Of the frames' `thoughts` and `cells`. Absent means `english`."""
+    interventions: list[Intervention] | None = None
 
 
 class User(Record):
@@ -99,16 +117,14 @@ class User(Record):
     history: list[Message] | None = None
     """The messages before this one, when there are some and no known turn holds them."""
     settings: Settings | None = None
-
-
-class Thought(Record):
-    w: str
-    p: float
-    """The word's highest probability over layers."""
-    d: float
-    """Probability-weighted mean of layer / (blocks - 1)."""
-    prof: list[tuple[int, float]]
-    """Layer and probability, only where the word was among that layer's top eight."""
+    before: list[int] | None = None
+    """The ids of the tokens before the first frame. With the frames' own, they let the turn be computed again."""
+    spellings: list[Spelling] | None = None
+    """Of the watched words."""
+    baseline: str | None = None
+    """The turn that this one reruns with other edits."""
+    notes: list[str] | None = None
+    """What limits this turn's edits, in plain words."""
 
 
 class Frame(Record):
@@ -127,6 +143,11 @@ class Frame(Record):
     template: bool | None = None
     """True for a token that is no part of the user's message: role markers, the system prompt."""
     thoughts: list[Thought]
+    watch: dict[str, Track] | None = None
+    cells: list[Top] | None = None
+    """With `grid`: for each layer."""
+    next: Top | None = None
+    """With `grid`: the model's own next token."""
 
 
 class Timings(Record):
@@ -155,6 +176,17 @@ class Error(Record):
 
     type: Literal["error"] = "error"
     message: str
+    ask: str | None = None
+    """The question that this closes."""
+    word: str | None = None
+    """A word of an edit that is not one token."""
+    choices: list[str] | None = None
+    """The nearest words that are."""
 
 
-Event = Annotated[Hello | Status | User | Frame | Done | Error, Field(discriminator="type")]
+Event = Annotated[
+    Hello | Status | User | Frame | Done | Error | Reading | Watched | Effect | Sweep | Terrain | Answered,
+    Field(discriminator="type"),
+]
+PASSING = (Status, Answered)
+"""The events that no session keeps."""

@@ -8,7 +8,8 @@ from typing import Any, get_args
 from pydantic import ValidationError
 
 from sublens.errors import SublensError
-from sublens.session.events import FORMAT, Done, Event, Frame, Hello, Record, Status, User
+from sublens.session.events import FORMAT, Done, Event, Frame, Hello, Status, User
+from sublens.session.record import Record
 from sublens.session.requests import describe_problems
 
 MAX_SESSION_BYTES = 256 * 2**20

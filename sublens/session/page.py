@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from sublens.session.events import Record
 from sublens.session.files import session_json
+from sublens.session.record import Record
 
 _SLOT = '<script id="session" type="application/json">{}</script>'
 

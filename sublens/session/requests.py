@@ -1,19 +1,61 @@
 """What a client may send, and the plain words for what is wrong with anything else."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
 
 from sublens.errors import SublensError
 from sublens.session.events import Message
+from sublens.session.record import Intervention, LensName, VocabularyName
 
 MAX_REQUEST_BYTES = 4 * 2**20
 MAX_SEED = 2**53 - 1  # The largest integer that survives JavaScript.
+MAX_WATCHED_WORDS = 64
+MAX_WORD_LENGTH = 100
+MAX_INTERVENTIONS = 16
+MAX_STRENGTH = 100
+MAX_CONTROLS = 64
 
 
-class Chat(BaseModel):
+def _check_word(word: str) -> str:
+    if not 0 < len(word) <= MAX_WORD_LENGTH:
+        raise ValueError(f"a word has 1 to {MAX_WORD_LENGTH} characters")
+    return word
+
+
+def _check_intervention(edit: Intervention) -> Intervention:
+    if edit.model_extra:  # A misspelt field would silently make it another edit.
+        fields = ", ".join(Intervention.model_fields)
+        raise ValueError(f'an intervention has no field "{next(iter(edit.model_extra))}"; it has {fields}')
+    if (edit.op == "swap") != (edit.to is not None):
+        raise ValueError('a swap needs "to", and no other edit takes it')
+    _check_word(edit.word)
+    if edit.to is not None:
+        _check_word(edit.to)
+    if abs(edit.strength or 0) > MAX_STRENGTH:
+        raise ValueError(f'"strength" must be between -{MAX_STRENGTH} and {MAX_STRENGTH}')
+    if edit.layers == []:
+        raise ValueError('"layers" is empty; leave it out for the default')
+    first = 1 if edit.from_pos is None else edit.from_pos
+    if first < 0 or (edit.to_pos is not None and edit.to_pos < first):
+        raise ValueError('"from_pos" (by default 1) must be 0 or more, and "to_pos" no less than it')
+    return edit
+
+
+Word = Annotated[str, AfterValidator(_check_word)]
+Words = Annotated[list[Word], Field(max_length=MAX_WATCHED_WORDS)]
+Interventions = Annotated[
+    list[Annotated[Intervention, AfterValidator(_check_intervention)]], Field(max_length=MAX_INTERVENTIONS)
+]
+Name = Annotated[str, Field(max_length=64)]
+Position = Annotated[int, Field(ge=0)]
+
+
+class _Strict(BaseModel):
     model_config = ConfigDict(strict=True, allow_inf_nan=False, use_attribute_docstrings=True)
 
+
+class Chat(_Strict):
     type: Literal["chat"] = "chat"
     messages: list[Message] | None = None
     """The whole conversation, ending with the user's newest message. A system prompt goes first."""
@@ -24,10 +66,16 @@ class Chat(BaseModel):
     top_p: float = Field(default=0.95, gt=0, le=1)
     seed: int | None = Field(default=None, ge=0, le=MAX_SEED)
     thinking: bool = False
-    parent: str | None = Field(default=None, max_length=64)
+    parent: Name | None = None
     """The turn that this one follows. If absent, the server looks among the turns of this socket."""
-    watch: list[str] | None = None
-    interventions: list[dict[str, Any]] | None = None
+    watch: Words | None = None
+    vocabulary: VocabularyName = "english"
+    grid: bool = False
+    """Whether frames carry `cells` and `next`."""
+    interventions: Interventions | None = None
+    """They apply in order, to the whole conversation. Send them again to keep them in force."""
+    baseline: Name | None = None
+    """The turn that this one reruns with other edits. It is only recorded."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -38,8 +86,6 @@ class Chat(BaseModel):
                 raise ValueError('"messages" must end with a message from the user')
             if any(message.role == "system" for message in self.messages[1:]):
                 raise ValueError("a system message must come first")
-        if self.watch or self.interventions:
-            raise ValueError('this version has no "watch" or "interventions"; leave them out')
         return self
 
     @property
@@ -61,11 +107,95 @@ class Cancel(BaseModel):
     type: Literal["cancel"] = "cancel"
 
 
-Request = Annotated[Chat | Cancel, Field(discriminator="type")]
-_REQUEST: TypeAdapter[Chat | Cancel] = TypeAdapter(Request)
+class Source(_Strict):
+    """All that it takes to compute a turn again."""
+
+    ids: list[Position] = Field(min_length=1)
+    """`user.before`, then each frame's `id`."""
+    start: Position
+    """The position of the first frame."""
+    reply: Position
+    """The position of the reply's first token, or the number of ids if there is none."""
+    interventions: Interventions | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.start < self.reply <= len(self.ids):
+            raise ValueError('"start" must be less than "reply", and that at most the number of ids')
+        return self
 
 
-def parse_request(payload: str | bytes) -> Chat | Cancel:
+class _Question(_Strict):
+    ask: Name | None = None
+    """Any name. It comes back on this question's `status`, `answered` and `error` events."""
+
+
+class _AboutTurn(_Question):
+    turn: Name
+    source: Source | None = None
+    """Needed for a turn that this server did not run, or has forgotten."""
+
+
+class _ThroughLens(_AboutTurn):
+    lens: LensName = "main"
+    layers: Literal["shown", "all"] = "shown"
+    from_pos: Position | None = None
+    to_pos: Position | None = None
+
+
+class AskRead(_ThroughLens):
+    """Answered by `reading` events."""
+
+    type: Literal["read"] = "read"
+    vocabulary: VocabularyName = "english"
+
+
+class AskWatch(_ThroughLens):
+    """Answered by `watched` events."""
+
+    type: Literal["watch"] = "watch"
+    words: Words
+    """With none, the turn is only made ready, so that the first word is answered at once."""
+
+
+class AskEffect(_AboutTurn):
+    """Answered by an `effect` event. The turn must have interventions."""
+
+    type: Literal["effect"] = "effect"
+    pos: Position | None = None
+    """By default, the first from the prompt's end at which the edits change the likeliest next token."""
+    answers: Words | None = None
+    """Measured beside the likeliest token of each run."""
+    controls: int = Field(default=5, ge=1, le=MAX_CONTROLS)
+
+
+class AskSweep(_AboutTurn):
+    """Answered by `sweep` events, each of which holds all that the one before did."""
+
+    type: Literal["sweep"] = "sweep"
+    answer: Word
+    interventions: Interventions | None = None
+    """By default the turn's own."""
+    pos: Position | None = None
+    """The position whose next token is measured. By default the prompt's last."""
+    from_pos: Position | None = None
+    """The first position to edit. By default the start of the turn, or as much of its end as a sweep holds."""
+    width: int | None = Field(default=None, ge=1)
+    """Layers in a band."""
+
+
+class AskTerrain(_Question):
+    """Answered by a `terrain` event, once the map is built."""
+
+    type: Literal["terrain"] = "terrain"
+
+
+Ask = AskRead | AskWatch | AskEffect | AskSweep | AskTerrain
+Request = Annotated[Chat | Cancel | Ask, Field(discriminator="type")]
+_REQUEST: TypeAdapter[Request] = TypeAdapter(Request)
+
+
+def parse_request(payload: str | bytes) -> Request:
     if len(payload) > MAX_REQUEST_BYTES:
         raise SublensError(f"The request is over the limit of {MAX_REQUEST_BYTES // 2**20} MB. Send less text.")
     try:

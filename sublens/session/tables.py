@@ -4,7 +4,8 @@ import csv
 import io
 from collections.abc import Iterable, Iterator
 
-from sublens.session.events import Frame, Record, User
+from sublens.session.events import Frame, User
+from sublens.session.record import Record
 
 COLUMNS = ("turn", "frame", "phase", "pos", "token", "template", "word", "layer", "p")
 

@@ -4,8 +4,8 @@
  * Generated from sublens/session/events.py and requests.py by `npm run build`.
  */
 export interface Protocol {
-  event: Hello | Status | User | Frame | Done | Error;
-  request: Chat | Cancel;
+  event: Hello | Status | User | Frame | Done | Error | Reading | Watched | Effect | Sweep | Terrain | Answered;
+  request: Chat | Cancel | AskRead | AskWatch | AskEffect | AskSweep | AskTerrain;
 }
 export interface Hello {
   type: "hello";
@@ -33,6 +33,18 @@ export interface Hello {
    * Whether the chat template has a thinking mode.
    */
   thinking?: boolean | null;
+  /**
+   * `main` is `lens`, which frames and edits always use.
+   */
+  lenses?: LensChoice[] | null;
+  /**
+   * The layers that an edit covers by default.
+   */
+  band?: number[] | null;
+  /**
+   * The default strength of each kind of edit.
+   */
+  strengths?: {} | null;
 }
 export interface LensInfo {
   /**
@@ -60,11 +72,26 @@ export interface LensInfo {
   positions?: [number, number] | null;
 }
 /**
+ * A lens that finished turns can be read through.
+ */
+export interface LensChoice {
+  name: "main" | "logit" | "second";
+  info: LensInfo;
+  /**
+   * Its layers nearest to `hello.layers`.
+   */
+  shown: number[];
+  /**
+   * Every layer that it reads, ending with the last block.
+   */
+  layers: number[];
+}
+/**
  * Progress. Never saved in a session.
  */
 export interface Status {
   type: "status";
-  stage: "loading" | "queued" | "ready";
+  stage: "loading" | "queued" | "ready" | "working";
   message: string;
   /**
    * From 0 to 1, when it is known.
@@ -78,6 +105,10 @@ export interface Status {
    * With `ready`: whether a faster path is still being prepared.
    */
   tuning?: boolean | null;
+  /**
+   * With `working`: the question that is being answered.
+   */
+  ask?: string | null;
 }
 /**
  * Opens a turn.
@@ -98,6 +129,22 @@ export interface User {
    */
   history?: Message[] | null;
   settings?: Settings | null;
+  /**
+   * The ids of the tokens before the first frame. With the frames' own, they let the turn be computed again.
+   */
+  before?: number[] | null;
+  /**
+   * Of the watched words.
+   */
+  spellings?: Spelling[] | null;
+  /**
+   * The turn that this one reruns with other edits.
+   */
+  baseline?: string | null;
+  /**
+   * What limits this turn's edits, in plain words.
+   */
+  notes?: string[] | null;
 }
 export interface Message {
   role: "system" | "user" | "assistant";
@@ -114,6 +161,53 @@ export interface Settings {
    */
   raw: boolean;
   system?: string | null;
+  /**
+   * Of the frames' `thoughts` and `cells`. Absent means `english`.
+   */
+  vocabulary?: ("english" | "words" | "tokens") | null;
+  interventions?: Intervention[] | null;
+}
+/**
+ * An edit of the residual stream. In a `user` event, every default has been filled in.
+ */
+export interface Intervention {
+  op: "swap" | "steer" | "ablate";
+  word: string;
+  /**
+   * For a swap: the word that takes its place.
+   */
+  to?: string | null;
+  strength?: number | null;
+  /**
+   * The blocks whose output is edited. By default, `hello.band`.
+   */
+  layers?: number[] | null;
+  /**
+   * The first position that is edited, counted from the start of the conversation. By default 1.
+   */
+  from_pos?: number | null;
+  /**
+   * The last one. By default the edit never ends.
+   */
+  to_pos?: number | null;
+  /**
+   * Set by the server: the tokens whose directions stand for `word` and `to`.
+   */
+  tokens?: string[] | null;
+}
+/**
+ * Which tokens stand for a typed word. White space and bytes in them are made visible.
+ */
+export interface Spelling {
+  word: string;
+  /**
+   * Each reading is that of the likeliest of these.
+   */
+  tracked: string[];
+  /**
+   * The word's tokens, when no single one spells it. Only its start is then tracked.
+   */
+  split?: string[] | null;
 }
 /**
  * The residual stream at one position, after its token went in.
@@ -140,6 +234,15 @@ export interface Frame {
    */
   template?: boolean | null;
   thoughts: Thought[];
+  watch?: {} | null;
+  /**
+   * With `grid`: for each layer.
+   */
+  cells?: [string, number][][] | null;
+  /**
+   * With `grid`: the model's own next token.
+   */
+  next?: [string, number][] | null;
 }
 export interface Thought {
   w: string;
@@ -183,6 +286,135 @@ export interface Timings {
 export interface Error {
   type: "error";
   message: string;
+  /**
+   * The question that this closes.
+   */
+  ask?: string | null;
+  /**
+   * A word of an edit that is not one token.
+   */
+  word?: string | null;
+  /**
+   * The nearest words that are.
+   */
+  choices?: string[] | null;
+}
+/**
+ * Some of a turn's positions, read again. A long turn comes as several of these.
+ */
+export interface Reading {
+  type: "reading";
+  turn: string;
+  lens: "main" | "logit" | "second";
+  vocabulary: "english" | "words" | "tokens";
+  layers: number[];
+  rows: ReadRow[];
+}
+export interface ReadRow {
+  pos: number;
+  thoughts: Thought[];
+  /**
+   * For each layer.
+   */
+  cells: [string, number][][];
+  /**
+   * The model's own next token.
+   */
+  next: [string, number][];
+}
+/**
+ * Words at some of a turn's positions. A long turn comes as several of these.
+ */
+export interface Watched {
+  type: "watched";
+  turn: string;
+  lens: "main" | "logit" | "second";
+  layers: number[];
+  spellings: Spelling[];
+  rows: WatchRow[];
+}
+export interface WatchRow {
+  pos: number;
+  watch: {};
+}
+/**
+ * What a turn's edits did to the token that follows `pos`.
+ */
+export interface Effect {
+  type: "effect";
+  turn: string;
+  pos: number;
+  answers: AnswerEffect[];
+  clean: [string, number][];
+  edited: [string, number][];
+  controls: [string, number][][];
+  damage: Damage;
+  verdict: "specific" | "unspecific" | "damaged" | "none";
+  /**
+   * The verdict in a sentence, with its numbers.
+   */
+  message: string;
+}
+/**
+ * One answer's probability as the next token.
+ */
+export interface AnswerEffect {
+  spelling: Spelling;
+  clean: number;
+  edited: number;
+  /**
+   * Under each random edit of equal norm.
+   */
+  controls: number[];
+}
+/**
+ * The model's loss on an unrelated passage, in nats a token.
+ */
+export interface Damage {
+  clean: number;
+  edited: number;
+}
+/**
+ * An answer's probability after `pos`, with the edits confined to one band of layers at one position.
+ */
+export interface Sweep {
+  type: "sweep";
+  turn: string;
+  pos: number;
+  interventions: Intervention[];
+  answer: Spelling;
+  /**
+   * With no edit.
+   */
+  clean: number;
+  bands: number[][];
+  /**
+   * Those that were finished, if the sweep was cancelled.
+   */
+  positions: number[];
+  /**
+   * For each position, for each band.
+   */
+  p: number[][];
+  /**
+   * For each position, with the edits on all their own layers.
+   */
+  whole: number[];
+}
+export interface Terrain {
+  type: "terrain";
+  words: string[];
+}
+/**
+ * Closes a question. Never saved in a session.
+ */
+export interface Answered {
+  type: "answered";
+  ask?: string | null;
+  /**
+   * `pending`: the work goes on in the background, so ask again.
+   */
+  reason: "complete" | "cancelled" | "pending";
 }
 export interface Chat {
   type: "chat";
@@ -204,8 +436,529 @@ export interface Chat {
    */
   parent?: string | null;
   watch?: string[] | null;
-  interventions?: {}[] | null;
+  vocabulary?: "english" | "words" | "tokens";
+  /**
+   * Whether frames carry `cells` and `next`.
+   */
+  grid?: boolean;
+  /**
+   * They apply in order, to the whole conversation. Send them again to keep them in force.
+   */
+  interventions?:
+    | []
+    | [Intervention]
+    | [Intervention, Intervention]
+    | [Intervention, Intervention, Intervention]
+    | [Intervention, Intervention, Intervention, Intervention]
+    | [Intervention, Intervention, Intervention, Intervention, Intervention]
+    | [Intervention, Intervention, Intervention, Intervention, Intervention, Intervention]
+    | [Intervention, Intervention, Intervention, Intervention, Intervention, Intervention, Intervention]
+    | [Intervention, Intervention, Intervention, Intervention, Intervention, Intervention, Intervention, Intervention]
+    | [
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention
+      ]
+    | [
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention
+      ]
+    | [
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention
+      ]
+    | [
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention
+      ]
+    | [
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention
+      ]
+    | [
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention
+      ]
+    | [
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention
+      ]
+    | [
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention
+      ]
+    | null;
+  /**
+   * The turn that this one reruns with other edits. It is only recorded.
+   */
+  baseline?: string | null;
 }
 export interface Cancel {
   type: "cancel";
+}
+/**
+ * Answered by `reading` events.
+ */
+export interface AskRead {
+  /**
+   * Any name. It comes back on this question's `status`, `answered` and `error` events.
+   */
+  ask?: string | null;
+  turn: string;
+  /**
+   * Needed for a turn that this server did not run, or has forgotten.
+   */
+  source?: Source | null;
+  lens?: "main" | "logit" | "second";
+  layers?: "shown" | "all";
+  from_pos?: number | null;
+  to_pos?: number | null;
+  type: "read";
+  vocabulary?: "english" | "words" | "tokens";
+}
+/**
+ * All that it takes to compute a turn again.
+ */
+export interface Source {
+  /**
+   * `user.before`, then each frame's `id`.
+   *
+   * @minItems 1
+   */
+  ids: [number, ...number[]];
+  /**
+   * The position of the first frame.
+   */
+  start: number;
+  /**
+   * The position of the reply's first token, or the number of ids if there is none.
+   */
+  reply: number;
+  interventions?:
+    | []
+    | [Intervention]
+    | [Intervention, Intervention]
+    | [Intervention, Intervention, Intervention]
+    | [Intervention, Intervention, Intervention, Intervention]
+    | [Intervention, Intervention, Intervention, Intervention, Intervention]
+    | [Intervention, Intervention, Intervention, Intervention, Intervention, Intervention]
+    | [Intervention, Intervention, Intervention, Intervention, Intervention, Intervention, Intervention]
+    | [Intervention, Intervention, Intervention, Intervention, Intervention, Intervention, Intervention, Intervention]
+    | [
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention
+      ]
+    | [
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention
+      ]
+    | [
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention
+      ]
+    | [
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention
+      ]
+    | [
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention
+      ]
+    | [
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention
+      ]
+    | [
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention
+      ]
+    | [
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention
+      ]
+    | null;
+}
+/**
+ * Answered by `watched` events.
+ */
+export interface AskWatch {
+  /**
+   * Any name. It comes back on this question's `status`, `answered` and `error` events.
+   */
+  ask?: string | null;
+  turn: string;
+  /**
+   * Needed for a turn that this server did not run, or has forgotten.
+   */
+  source?: Source | null;
+  lens?: "main" | "logit" | "second";
+  layers?: "shown" | "all";
+  from_pos?: number | null;
+  to_pos?: number | null;
+  type: "watch";
+  /**
+   * With none, the turn is only made ready, so that the first word is answered at once.
+   *
+   * @maxItems 64
+   */
+  words: string[];
+}
+/**
+ * Answered by an `effect` event. The turn must have interventions.
+ */
+export interface AskEffect {
+  /**
+   * Any name. It comes back on this question's `status`, `answered` and `error` events.
+   */
+  ask?: string | null;
+  turn: string;
+  /**
+   * Needed for a turn that this server did not run, or has forgotten.
+   */
+  source?: Source | null;
+  type: "effect";
+  /**
+   * By default, the first from the prompt's end at which the edits change the likeliest next token.
+   */
+  pos?: number | null;
+  /**
+   * Measured beside the likeliest token of each run.
+   */
+  answers?: string[] | null;
+  controls?: number;
+}
+/**
+ * Answered by `sweep` events, each of which holds all that the one before did.
+ */
+export interface AskSweep {
+  /**
+   * Any name. It comes back on this question's `status`, `answered` and `error` events.
+   */
+  ask?: string | null;
+  turn: string;
+  /**
+   * Needed for a turn that this server did not run, or has forgotten.
+   */
+  source?: Source | null;
+  type: "sweep";
+  answer: string;
+  /**
+   * By default the turn's own.
+   */
+  interventions?:
+    | []
+    | [Intervention]
+    | [Intervention, Intervention]
+    | [Intervention, Intervention, Intervention]
+    | [Intervention, Intervention, Intervention, Intervention]
+    | [Intervention, Intervention, Intervention, Intervention, Intervention]
+    | [Intervention, Intervention, Intervention, Intervention, Intervention, Intervention]
+    | [Intervention, Intervention, Intervention, Intervention, Intervention, Intervention, Intervention]
+    | [Intervention, Intervention, Intervention, Intervention, Intervention, Intervention, Intervention, Intervention]
+    | [
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention
+      ]
+    | [
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention
+      ]
+    | [
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention
+      ]
+    | [
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention
+      ]
+    | [
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention
+      ]
+    | [
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention
+      ]
+    | [
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention
+      ]
+    | [
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention,
+        Intervention
+      ]
+    | null;
+  /**
+   * The position whose next token is measured. By default the prompt's last.
+   */
+  pos?: number | null;
+  /**
+   * The first position to edit. By default the start of the turn, or as much of its end as a sweep holds.
+   */
+  from_pos?: number | null;
+  /**
+   * Layers in a band.
+   */
+  width?: number | null;
+}
+/**
+ * Answered by a `terrain` event, once the map is built.
+ */
+export interface AskTerrain {
+  /**
+   * Any name. It comes back on this question's `status`, `answered` and `error` events.
+   */
+  ask?: string | null;
+  type: "terrain";
 }

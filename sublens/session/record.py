@@ -1,0 +1,64 @@
+"""What all events share, and the parts that both a live frame and a later answer are made of."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+LensName = Literal["main", "logit", "second"]
+VocabularyName = Literal["english", "words", "tokens"]
+Top = list[tuple[str, float]]
+"""The ten likeliest entries and their probabilities, strongest first."""
+
+
+class Record(BaseModel):
+    # Unknown fields are kept, so a file from a later release loses nothing on its way through this one.
+    model_config = ConfigDict(extra="allow", allow_inf_nan=False, use_attribute_docstrings=True)
+
+    def to_json(self) -> str:
+        return self.model_dump_json(exclude_none=True)
+
+
+class Thought(Record):
+    w: str
+    p: float
+    """The word's highest probability over layers."""
+    d: float
+    """Probability-weighted mean of layer / (blocks - 1)."""
+    prof: list[tuple[int, float]]
+    """Layer and probability, only where the word was among that layer's top eight."""
+
+
+class Track(Record):
+    """A watched word at one position, with an entry for each layer."""
+
+    p: list[float]
+    rank: list[int]
+    """In the whole vocabulary, where 1 is the top."""
+
+
+class Spelling(Record):
+    """Which tokens stand for a typed word. White space and bytes in them are made visible."""
+
+    word: str
+    tracked: list[str]
+    """Each reading is that of the likeliest of these."""
+    split: list[str] | None = None
+    """The word's tokens, when no single one spells it. Only its start is then tracked."""
+
+
+class Intervention(Record):
+    """An edit of the residual stream. In a `user` event, every default has been filled in."""
+
+    op: Literal["swap", "steer", "ablate"]
+    word: str
+    to: str | None = None
+    """For a swap: the word that takes its place."""
+    strength: float | None = None
+    layers: list[int] | None = None
+    """The blocks whose output is edited. By default, `hello.band`."""
+    from_pos: int | None = None
+    """The first position that is edited, counted from the start of the conversation. By default 1."""
+    to_pos: int | None = None
+    """The last one. By default the edit never ends."""
+    tokens: list[str] | None = None
+    """Set by the server: the tokens whose directions stand for `word` and `to`."""
