@@ -1,4 +1,5 @@
 // Joins sources, state and views, and decides what the page opens with.
+/** @import { Asker } from "./sources/asker.js" */
 import { Chat } from "./sources/chat.js";
 import { DEMOS } from "./sources/demos.js";
 import { embeddedText } from "./sources/embedded.js";
@@ -9,6 +10,7 @@ import { aboutView } from "./views/about.js";
 import { cloudView } from "./views/cloud.js";
 import { composerView } from "./views/composer.js";
 import { countersView } from "./views/counters.js";
+import { figuresView } from "./views/figures.js";
 import { inspectorView } from "./views/inspector.js";
 import { keyboardView } from "./views/keyboard.js";
 import { ledgerView } from "./views/ledger.js";
@@ -19,12 +21,14 @@ import { ribbonView } from "./views/ribbon.js";
 import { settingsView } from "./views/settings.js";
 import { shareView } from "./views/share.js";
 import { shellView } from "./views/shell.js";
+import { switcherView } from "./views/switcher.js";
+import { terrainView } from "./views/terrain.js";
 import { timelineView } from "./views/timeline.js";
 import { transcriptView } from "./views/transcript.js";
 import { transportView } from "./views/transport.js";
 import { wordsView } from "./views/words.js";
 
-/** @typedef {{store: Store, player: Player, chat: Chat, recordings: Recordings}} App */
+/** @typedef {{store: Store, player: Player, chat: Chat, asker: Asker, recordings: Recordings}} App */
 
 /**
  * Binds its part of the page, and returns the function that brings it up to date with the state.
@@ -39,6 +43,8 @@ const VIEWS = [
   aboutView,
   openView,
   shareView,
+  figuresView,
+  switcherView,
   keyboardView,
   composerView,
   transportView,
@@ -50,6 +56,7 @@ const VIEWS = [
   placeholderView,
   timelineView,
   cloudView,
+  terrainView,
   transcriptView,
 ];
 
@@ -85,6 +92,7 @@ async function start({ chat, recordings }) {
 
 const store = new Store();
 const player = new Player(store);
-const app = { store, player, chat: new Chat(store, player), recordings: new Recordings(store, player) };
+const chat = new Chat(store, player);
+const app = { store, player, chat, asker: chat.asker, recordings: new Recordings(store, player) };
 mount(app);
 start(app);

@@ -44,7 +44,9 @@ export interface Hello {
   /**
    * The default strength of each kind of edit.
    */
-  strengths?: {} | null;
+  strengths?: {
+    [k: string]: number;
+  } | null;
 }
 export interface LensInfo {
   /**
@@ -234,7 +236,9 @@ export interface Frame {
    */
   template?: boolean | null;
   thoughts: Thought[];
-  watch?: {} | null;
+  watch?: {
+    [k: string]: Track;
+  } | null;
   /**
    * With `grid`: for each layer.
    */
@@ -258,6 +262,16 @@ export interface Thought {
    * Layer and probability, only where the word was among that layer's top eight.
    */
   prof: [number, number][];
+}
+/**
+ * A watched word at one position, with an entry for each layer.
+ */
+export interface Track {
+  p: number[];
+  /**
+   * In the whole vocabulary, where 1 is the top.
+   */
+  rank: number[];
 }
 /**
  * Closes a turn.
@@ -335,7 +349,9 @@ export interface Watched {
 }
 export interface WatchRow {
   pos: number;
-  watch: {};
+  watch: {
+    [k: string]: Track;
+  };
 }
 /**
  * What a turn's edits did to the token that follows `pos`.
@@ -444,133 +460,7 @@ export interface Chat {
   /**
    * They apply in order, to the whole conversation. Send them again to keep them in force.
    */
-  interventions?:
-    | []
-    | [Intervention]
-    | [Intervention, Intervention]
-    | [Intervention, Intervention, Intervention]
-    | [Intervention, Intervention, Intervention, Intervention]
-    | [Intervention, Intervention, Intervention, Intervention, Intervention]
-    | [Intervention, Intervention, Intervention, Intervention, Intervention, Intervention]
-    | [Intervention, Intervention, Intervention, Intervention, Intervention, Intervention, Intervention]
-    | [Intervention, Intervention, Intervention, Intervention, Intervention, Intervention, Intervention, Intervention]
-    | [
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention
-      ]
-    | [
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention
-      ]
-    | [
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention
-      ]
-    | [
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention
-      ]
-    | [
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention
-      ]
-    | [
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention
-      ]
-    | [
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention
-      ]
-    | [
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention
-      ]
-    | null;
+  interventions?: Intervention[] | null;
   /**
    * The turn that this one reruns with other edits. It is only recorded.
    */
@@ -617,133 +507,7 @@ export interface Source {
    * The position of the reply's first token, or the number of ids if there is none.
    */
   reply: number;
-  interventions?:
-    | []
-    | [Intervention]
-    | [Intervention, Intervention]
-    | [Intervention, Intervention, Intervention]
-    | [Intervention, Intervention, Intervention, Intervention]
-    | [Intervention, Intervention, Intervention, Intervention, Intervention]
-    | [Intervention, Intervention, Intervention, Intervention, Intervention, Intervention]
-    | [Intervention, Intervention, Intervention, Intervention, Intervention, Intervention, Intervention]
-    | [Intervention, Intervention, Intervention, Intervention, Intervention, Intervention, Intervention, Intervention]
-    | [
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention
-      ]
-    | [
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention
-      ]
-    | [
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention
-      ]
-    | [
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention
-      ]
-    | [
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention
-      ]
-    | [
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention
-      ]
-    | [
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention
-      ]
-    | [
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention
-      ]
-    | null;
+  interventions?: Intervention[] | null;
 }
 /**
  * Answered by `watched` events.
@@ -812,133 +576,7 @@ export interface AskSweep {
   /**
    * By default the turn's own.
    */
-  interventions?:
-    | []
-    | [Intervention]
-    | [Intervention, Intervention]
-    | [Intervention, Intervention, Intervention]
-    | [Intervention, Intervention, Intervention, Intervention]
-    | [Intervention, Intervention, Intervention, Intervention, Intervention]
-    | [Intervention, Intervention, Intervention, Intervention, Intervention, Intervention]
-    | [Intervention, Intervention, Intervention, Intervention, Intervention, Intervention, Intervention]
-    | [Intervention, Intervention, Intervention, Intervention, Intervention, Intervention, Intervention, Intervention]
-    | [
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention
-      ]
-    | [
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention
-      ]
-    | [
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention
-      ]
-    | [
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention
-      ]
-    | [
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention
-      ]
-    | [
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention
-      ]
-    | [
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention
-      ]
-    | [
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention,
-        Intervention
-      ]
-    | null;
+  interventions?: Intervention[] | null;
   /**
    * The position whose next token is measured. By default the prompt's last.
    */

@@ -1,8 +1,8 @@
 // Chats kept in the browser. Events are only ever appended, so a save cannot damage what is already there.
 /** @import { Hello } from "../generated/protocol" */
-/** @import { SessionEvent, Turn } from "../state/session.js" */
+/** @import { SessionEvent } from "../state/session.js" */
 import { addTo } from "../state/lists.js";
-import { Session } from "../state/session.js";
+import { isAnswer, Session } from "../state/session.js";
 
 /** @typedef {{id: string, title: string, hello: Hello, updated: number}} SavedChat */
 /** @typedef {{chat: string, turn: string, events: SessionEvent[]}} Chunk */
@@ -42,12 +42,15 @@ export class Archive {
     addEventListener("pagehide", () => this.#save());
   }
 
-  /** @type {(id: string, session: Session, turn: Turn, event: SessionEvent) => void} */
-  append(id, session, turn, event) {
-    if (event.type === "user") this.#save();
+  /** @type {(id: string, session: Session, event: SessionEvent) => void} */
+  append(id, session, event) {
+    const { user, index } = session.turns[session.turns.length - 1];
+    // An answer is filed under the turn that was then the newest, which keeps the events in their order.
+    const turn = user.turn ?? `${index}`;
+    if (event.type === "user" || isAnswer(event)) this.#save();
     if (!this.#unsaved) {
       const chat = { id, title: session.turns[0].user.text.slice(0, 120), hello: session.hello, updated: Date.now() };
-      this.#unsaved = { chat, chunk: { chat: id, turn: turn.user.turn ?? `${turn.index}`, events: [] } };
+      this.#unsaved = { chat, chunk: { chat: id, turn, events: [] } };
       setTimeout(() => this.#save(), SAVE_EVERY_MS);
     }
     this.#unsaved.chunk.events.push(event);

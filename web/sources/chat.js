@@ -6,6 +6,7 @@
 import { chatRequest } from "../state/request.js";
 import { Session, sameInstrument } from "../state/session.js";
 import { Archive } from "./archive.js";
+import { Asker } from "./asker.js";
 import { remembered } from "./remembered.js";
 import { Socket } from "./socket.js";
 
@@ -41,9 +42,11 @@ export class Chat {
         const { link } = store.state;
         const keeps = link.stage === "failed" || link.stage === "connecting";
         store.update({ link: keeps ? link : { stage: "lost" }, pending: null, running: null });
+        this.asker.reset();
         this.#onFirstTry(false);
       },
     });
+    this.asker = new Asker(store, this.socket, (session, event) => this.#keep(session, event));
   }
 
   /**
@@ -76,6 +79,7 @@ export class Chat {
     const { settings, link } = this.store.state;
     if (!this.canSend || !link.hello) return;
     this.#onAccepted = onAccepted;
+    this.asker.giveWay();
     this.socket.send(chatRequest(text, parent, settings, link.hello));
     this.store.update({ pending: { text, queued: false }, notice: null });
   }
@@ -148,6 +152,7 @@ export class Chat {
   #receive(event) {
     const { store } = this;
     const { link, pending, running } = store.state;
+    if (this.asker.receive(event)) return;
     if (event.type === "hello") {
       this.#greet(event);
     } else if (event.type === "status") {
@@ -170,12 +175,17 @@ export class Chat {
     }, ANNOUNCE_EVERY_MS);
   }
 
+  /** @type {(session: Session, event: SessionEvent) => void} */
+  #keep(session, event) {
+    session.add(event);
+    if (session === this.#session && session.turns.length) this.archive.append(this.#id, session, event);
+  }
+
   /** @param {SessionEvent} event */
   #record(event) {
     const session = /** @type {Session} */ (this.#session);
-    session.add(event);
+    this.#keep(session, event);
     const turn = session.turns[session.turns.length - 1];
-    this.archive.append(this.#id, session, turn, event);
     if (event.type === "frame") return this.#announceFrames();
     this.store.update({ pending: null, running: turn.done ? null : turn });
     if (event.type !== "user") return;

@@ -24,3 +24,16 @@ export function countBefore(items, isBefore) {
 export function addTo(map, key, value) {
   if (!map.get(key)?.push(value)) map.set(key, [value]);
 }
+
+/**
+ * What the map holds under a key, made on first use.
+ * @type {<K, V>(map: {get(key: K): V | undefined, set(key: K, value: V): unknown}, key: K, make: () => V) => V}
+ */
+export function entryOf(map, key, make) {
+  let value = map.get(key);
+  if (value === undefined) {
+    value = make();
+    map.set(key, value);
+  }
+  return value;
+}

@@ -1,5 +1,10 @@
 // A session: the server's events, and the tree of turns that they describe. It holds measurements only.
-/** @import { Done, Frame, Hello, Protocol, User } from "../generated/protocol" */
+/** @import { Done, Frame, Hello, Protocol, Terrain, User } from "../generated/protocol" */
+/** @import { Answer } from "./answers.js" */
+/** @import { LensName, VocabularyName } from "./optics.js" */
+import { Answers } from "./answers.js";
+import { entryOf } from "./lists.js";
+import { Optics } from "./optics.js";
 
 /** @typedef {Protocol["event"]} SessionEvent */
 
@@ -25,12 +30,25 @@
  * @property {string} reply
  * @property {Done | null} done Null while the turn runs, and for good if it was interrupted.
  * @property {string | null} error
+ * @property {Answers} answers
  * @property {boolean} inMessage For recordings with no template flags: whether the tokens are now message text.
  */
 
 const MARKER = /^(<\|.*\|>|<\/?think>)$/;
 
+/**
+ * Whether the event answers a question, and so stands between turns.
+ * @param {SessionEvent} event
+ * @returns {event is Answer | Terrain}
+ */
+export const isAnswer = (event) => ["reading", "watched", "effect", "sweep", "terrain"].includes(event.type);
+
 export class Session {
+  /** @type {Terrain | null} */
+  terrain = null;
+  /** @type {Map<string, Optics>} */
+  #optics = new Map();
+
   /** @param {Hello} hello */
   constructor(hello) {
     this.hello = hello;
@@ -58,10 +76,21 @@ export class Session {
     this.events.push(event);
     const turn = this.turns.at(-1);
     if (event.type === "user") this.#open(event);
+    else if (event.type === "terrain") this.terrain = event;
+    else if (isAnswer(event)) this.turnsById.get(event.turn)?.answers.add(event);
     else if (!turn || turn.done) return;
     else if (event.type === "frame") this.#record(turn, event);
     else if (event.type === "error") turn.error = event.message;
     else if (event.type === "done") Object.assign(turn, { done: event, reply: event.text });
+  }
+
+  /**
+   * Always the same object for the same pair. A lens that the session does not have gives the main one.
+   * @type {(lens: LensName, vocabulary: VocabularyName) => Optics}
+   */
+  optics(lens, vocabulary) {
+    const known = this.hello.lenses?.some(({ name }) => name === lens) ? lens : "main";
+    return entryOf(this.#optics, `${known} ${vocabulary}`, () => new Optics(this.hello, known, vocabulary));
   }
 
   /** @param {Turn} turn */
@@ -82,8 +111,10 @@ export class Session {
       reply: "",
       done: null,
       error: null,
+      answers: new Answers(),
       inMessage: true,
     };
+    turn.answers.spell(user.spellings ?? []);
     this.turns.push(turn);
     this.siblingsOf(turn).push(turn);
     if (user.turn) this.turnsById.set(user.turn, turn);
@@ -134,12 +165,13 @@ export function newestLeaf(turn) {
 }
 
 /**
- * Whether readouts from the two may share a session.
- * @type {(a: Hello, b: Hello) => boolean}
+ * Whether readouts from the two may share a session: through one lens if it is named, and else through all.
+ * @type {(a: Hello, b: Hello, through?: LensName) => boolean}
  */
-export function sameInstrument(a, b) {
+export function sameInstrument(a, b, through) {
   /** @param {Hello} hello */
-  const identity = ({ model, revision, layers, lens }) => JSON.stringify([model, revision, layers, lens]);
+  const identity = ({ model, revision, layers, lens, lenses }) =>
+    JSON.stringify([model, revision, layers, lens, lenses?.filter(({ name }) => name === (through ?? name))]);
   return identity(a) === identity(b);
 }
 

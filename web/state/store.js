@@ -1,9 +1,13 @@
 // Everything that the page shows is a function of this state. It knows nothing of the DOM.
-/** @import { Hello, Status } from "../generated/protocol" */
+/** @import { Error as Refusal, Hello, Status } from "../generated/protocol" */
+/** @import { LensName, VocabularyName } from "./optics.js" */
+/** @import { Question } from "./questions.js" */
 /** @import { Moment, Session, Turn } from "./session.js" */
 
 import { countBefore } from "./lists.js";
 import { memo } from "./memo.js";
+import { Optics } from "./optics.js";
+import { sameInstrument } from "./session.js";
 import { buildTimeline, isFoldable } from "./timeline.js";
 import { wordRecords } from "./words.js";
 
@@ -37,6 +41,8 @@ export const DEFAULT_SETTINGS = {
   thinking: false,
 };
 
+const NO_OPTICS = new Optics({ type: "hello", model: "", n_layers: 0, layers: [] }, "main", "english");
+
 function initialState() {
   return {
     session: /** @type {Session | null} */ (null),
@@ -49,6 +55,13 @@ function initialState() {
     mode: /** @type {"paused" | "playing" | "live"} */ ("paused"),
     speed: 1,
     word: /** @type {string | null} */ (null),
+    view: /** @type {"cloud" | "grid" | "paths" | "compare" | "terrain"} */ ("cloud"),
+    lens: /** @type {LensName} */ ("main"),
+    /** The lens to show side by side with it. */
+    beside: /** @type {LensName | null} */ (null),
+    vocabulary: /** @type {VocabularyName} */ ("english"),
+    /** The watched words. */
+    pins: /** @type {string[]} */ ([]),
     zoomed: false,
     presenting: false,
     panel: /** @type {"chat" | "mind" | "ledger" | "words"} */ ("chat"),
@@ -59,6 +72,12 @@ function initialState() {
     pending: /** @type {{text: string, queued: boolean} | null} */ (null),
     /** The turn that the model is working on. */
     running: /** @type {Turn | null} */ (null),
+    /** The question that the model is working on. */
+    asking: /** @type {{question: Question, status: Status | null} | null} */ (null),
+    /** The last question that it refused. */
+    refusal: /** @type {{question: Question, error: Refusal} | null} */ (null),
+    /** How far the server has got with the terrain, which it builds between questions. */
+    terrainStatus: /** @type {Status | null} */ (null),
     notice: /** @type {{text: string, isError: boolean} | null} */ (null),
   };
 }
@@ -74,6 +93,7 @@ export class Store {
     (leaf, all, kept, _size) => buildTimeline(leaf, all, kept),
   );
   #records = memo(wordRecords);
+  #matches = memo(sameInstrument);
 
   /** @param {() => void} listener */
   subscribe(listener) {
@@ -110,6 +130,38 @@ export class Store {
 
   get records() {
     return this.#records(this.timeline.stops);
+  }
+
+  /** The view on the stage. */
+  get view() {
+    return this.state.session ? this.state.view : "cloud";
+  }
+
+  /** The chosen lens and vocabulary. */
+  get optics() {
+    const { session, lens, vocabulary } = this.state;
+    return session?.optics(lens, vocabulary) ?? NO_OPTICS;
+  }
+
+  /** The lens that is shown side by side with it, if any. */
+  get beside() {
+    const { session, beside, vocabulary } = this.state;
+    const optics = beside && session?.optics(beside, vocabulary);
+    return optics && optics !== this.optics ? optics : null;
+  }
+
+  /** Whether a server is there that can answer questions about the session on show. */
+  get hasModel() {
+    const { link, session } = this.state;
+    return (
+      link.stage === "ready" && !!link.hello?.lenses && !!session && this.#matches(session.hello, link.hello, "main")
+    );
+  }
+
+  /** @param {LensName} [lens] */
+  canAsk(lens = "main") {
+    const { link, session } = this.state;
+    return this.hasModel && !!session && !!link.hello && sameInstrument(session.hello, link.hello, lens);
   }
 
   get busy() {

@@ -4,12 +4,7 @@
 /** @import { Link } from "../state/store.js" */
 import { changes } from "../state/memo.js";
 import { byId, facts, fill, h, setText } from "./dom.js";
-
-/** @type {Record<string, string>} */
-const LENS_NAMES = { jlens: "J-lens", jpp: "J++ lens", rlens: "R-lens" };
-
-/** @param {Hello} hello */
-const lensName = ({ lens }) => (lens ? (LENS_NAMES[lens.kind] ?? `${lens.kind} lens`) : "lens not recorded");
+import { lensLabel } from "./format.js";
 
 /** @param {Link} link */
 function linkLabel({ stage, status }) {
@@ -28,7 +23,7 @@ function provenance(hello) {
     ["Model", hello.model],
     ["Revision", hello.revision],
     ["Layers read", `${hello.layers.join(", ")} (of ${hello.n_layers}, counted from 0)`],
-    ["Lens", lensName(hello)],
+    ["Lens", lensLabel(hello, "main")],
     ["How it was made", lens?.method],
     ["Accuracy", lens && accuracy],
     ["Source", lens?.source],
@@ -56,7 +51,7 @@ export function aboutView({ store }) {
     fill(
       byId("instrument"),
       h("span", { className: "model" }, hello.model.split(/[/\\]/).findLast(Boolean)),
-      h("span", { className: "lens" }, lensName(hello)),
+      h("span", { className: "lens" }, lensLabel(hello, "main")),
       hello.lens?.approximate && h("span", { className: "badge" }, "approximate"),
     );
     fill(byId("provenance"), ...provenance(hello));

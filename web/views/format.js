@@ -1,4 +1,6 @@
 // The page's wording for numbers, tokens and tags.
+/** @import { Hello } from "../generated/protocol" */
+/** @import { LensName } from "../state/optics.js" */
 /** @import { Moment, Turn } from "../state/session.js" */
 /** @import { Tag } from "../state/tags.js" */
 
@@ -42,4 +44,17 @@ export function tagLabel({ kind, said }, moment, running) {
 export function speedOf({ done }, phase) {
   const [tokens, seconds] = [done?.timings?.[`${phase}_tokens`], done?.timings?.[`${phase}_s`]];
   return tokens && seconds ? `${(tokens / seconds).toFixed(tokens / seconds < 100 ? 1 : 0)} tokens/s` : null;
+}
+
+export const VOCABULARY_NAMES = { english: "English words", words: "All words", tokens: "Raw tokens" };
+
+/** @type {Record<string, string>} */
+const LENS_KINDS = { jlens: "J-lens", jpp: "J++ lens", rlens: "R-lens" };
+
+/** @type {(hello: Hello, name: LensName) => string} */
+export function lensLabel({ lens, lenses }, name) {
+  const kind = (lenses?.find((choice) => choice.name === name)?.info ?? lens)?.kind;
+  if (!kind) return "lens not recorded";
+  const label = LENS_KINDS[kind] ?? `${kind} lens`;
+  return name === "second" && (kind === lens?.kind || kind === "logit") ? `second ${label}` : label;
 }

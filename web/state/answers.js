@@ -1,0 +1,61 @@
+// What has been asked about one turn, indexed. A later answer to the same question replaces an earlier one.
+/** @import { Effect, Reading, ReadRow, Spelling, Sweep, Track, Watched } from "../generated/protocol" */
+import { entryOf } from "./lists.js";
+
+/** @typedef {Reading | Watched | Effect | Sweep} Answer */
+
+/** @type {(lens: string, layers: number[], subject: string) => string} */
+const keyOf = (lens, layers, subject) => `${lens} ${layers} ${subject}`;
+
+/** @param {Sweep} sweep */
+const subjectOf = ({ pos, answer, interventions, bands }) => JSON.stringify([pos, answer.word, interventions, bands]);
+
+export class Answers {
+  /** Grows with every answer, so that what was computed from them can tell when it is stale. */
+  count = 0;
+  /** @type {Map<string, Spelling>} */
+  spellings = new Map();
+  /** Oldest first. @type {Effect[]} */
+  effects = [];
+  /** Oldest first. @type {Sweep[]} */
+  sweeps = [];
+  /** @type {Map<string, Map<number, ReadRow>>} */
+  #readings = new Map();
+  /** @type {Map<string, Map<number, Track>>} */
+  #tracks = new Map();
+
+  /** @param {Answer} answer */
+  add(answer) {
+    this.count += 1;
+    if (answer.type === "reading") {
+      const rows = entryOf(this.#readings, keyOf(answer.lens, answer.layers, answer.vocabulary), () => new Map());
+      for (const row of answer.rows) rows.set(row.pos, row);
+    } else if (answer.type === "watched") {
+      this.spell(answer.spellings);
+      for (const { pos, watch } of answer.rows) {
+        for (const [word, track] of Object.entries(watch)) {
+          entryOf(this.#tracks, keyOf(answer.lens, answer.layers, word), () => new Map()).set(pos, track);
+        }
+      }
+    } else if (answer.type === "effect") {
+      this.effects = [...this.effects.filter(({ pos }) => pos !== answer.pos), answer];
+    } else {
+      this.sweeps = [...this.sweeps.filter((sweep) => subjectOf(sweep) !== subjectOf(answer)), answer];
+    }
+  }
+
+  /** @param {Spelling[]} spellings */
+  spell(spellings) {
+    for (const spelling of spellings) this.spellings.set(spelling.word, spelling);
+  }
+
+  /** By position. @type {(lens: string, layers: number[], vocabulary: string) => Map<number, ReadRow> | undefined} */
+  readings(lens, layers, vocabulary) {
+    return this.count ? this.#readings.get(keyOf(lens, layers, vocabulary)) : undefined;
+  }
+
+  /** By position. @type {(lens: string, layers: number[], word: string) => Map<number, Track> | undefined} */
+  tracks(lens, layers, word) {
+    return this.count ? this.#tracks.get(keyOf(lens, layers, word)) : undefined;
+  }
+}

@@ -1,0 +1,82 @@
+// A session as seen through one lens and one vocabulary. Undefined always means "not recorded", which is not zero.
+/** @import { Frame, Hello, LensChoice, Reading, ReadRow, Thought, Track } from "../generated/protocol" */
+/** @import { Moment, Turn } from "./session.js" */
+
+/** @typedef {LensChoice["name"]} LensName */
+/** @typedef {Reading["vocabulary"]} VocabularyName */
+/** @typedef {"shown" | "all"} Depth The lens's usual layers, or every one that it reads and then the last block. */
+/** @typedef {ReadRow["next"]} Top */
+
+/** @type {Thought[]} */
+const NOTHING = [];
+
+/** @param {Turn} turn */
+export const vocabularyOf = (turn) => turn.user.settings?.vocabulary ?? "english";
+
+export class Optics {
+  /** @param {Hello} hello @param {LensName} lens @param {VocabularyName} vocabulary */
+  constructor(hello, lens, vocabulary) {
+    const choice = hello.lenses?.find(({ name }) => name === lens);
+    this.lens = lens;
+    this.vocabulary = vocabulary;
+    this.info = choice?.info ?? hello.lens ?? undefined;
+    /** @type {Record<Depth, number[]>} */
+    this.layers = { shown: choice?.shown ?? hello.layers, all: choice?.layers ?? hello.layers };
+  }
+
+  /**
+   * The moment's readout. `cells` has an entry for each of `layers[depth]`.
+   * @type {(moment: Moment, depth?: Depth) => Pick<Frame, "thoughts" | "cells" | "next"> | undefined}
+   */
+  at({ turn, frame }, depth = "shown") {
+    const live = depth === "shown" && this.lens === "main" && vocabularyOf(turn) === this.vocabulary;
+    if (live && (frame.cells || !turn.answers.count)) return frame;
+    const asked = turn.answers.readings(this.lens, this.layers[depth], this.vocabulary)?.get(frame.pos ?? -1);
+    return asked ?? (live ? frame : undefined);
+  }
+
+  /**
+   * Empty where nothing was recorded.
+   * @param {Moment} moment
+   */
+  thoughts(moment) {
+    return this.at(moment)?.thoughts ?? NOTHING;
+  }
+
+  /**
+   * Each layer's top ten.
+   * @type {(moment: Moment, depth?: Depth) => Top[] | undefined}
+   */
+  cells(moment, depth = "shown") {
+    const cells = this.at(moment, depth)?.cells;
+    return cells ?? (depth === "shown" ? this.#shownOf(this.at(moment, "all")?.cells) : undefined);
+  }
+
+  /**
+   * The model's own next token.
+   * @type {(moment: Moment) => Top | undefined}
+   */
+  next(moment) {
+    return moment.frame.next ?? this.at(moment)?.next ?? this.at(moment, "all")?.next ?? undefined;
+  }
+
+  /**
+   * A watched word's exact probability and rank at each of `layers[depth]`.
+   * @type {(moment: Moment, word: string, depth?: Depth) => Track | undefined}
+   */
+  track(moment, word, depth = "shown") {
+    const { turn, frame } = moment;
+    const live = depth === "shown" && this.lens === "main" && frame.watch && Object.hasOwn(frame.watch, word);
+    if (live) return frame.watch?.[word];
+    const asked = turn.answers.tracks(this.lens, this.layers[depth], word)?.get(frame.pos ?? -1);
+    if (asked || depth === "all") return asked;
+    const all = this.track(moment, word, "all");
+    const [p, rank] = [this.#shownOf(all?.p), this.#shownOf(all?.rank)];
+    return p && rank && { p, rank };
+  }
+
+  /** @type {<T>(atEveryLayer: T[] | null | undefined) => T[] | undefined} */
+  #shownOf(atEveryLayer) {
+    return atEveryLayer ? this.layers.shown.map((layer) => atEveryLayer[this.layers.all.indexOf(layer)]) : undefined;
+  }
+}

@@ -1,0 +1,5 @@
+// The views as figures and tables, under Share.
+/** @import { View } from "../main.js" */
+
+/** @type {View} */
+export function figuresView() {}

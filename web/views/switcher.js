@@ -1,0 +1,47 @@
+// Which view is on the stage, and through which lenses and vocabulary.
+/** @import { View } from "../main.js" */
+import { changes } from "../state/memo.js";
+import { byId, fill, h, setPressed } from "./dom.js";
+import { lensLabel, VOCABULARY_NAMES } from "./format.js";
+
+/** @type {(value: string, label: string) => HTMLOptionElement} */
+const option = (value, label) => h("option", { value }, label);
+
+/** @type {View} */
+export function switcherView({ store }) {
+  const tabs = [...byId("view-tabs").querySelectorAll("button")];
+  const [lens, beside, vocabulary] = ["lens", "beside", "vocabulary"].map((id) => byId(id, HTMLSelectElement));
+  for (const tab of tabs) tab.onclick = () => store.update({ view: /** @type {any} */ (tab.value) });
+  for (const select of [lens, beside, vocabulary]) {
+    select.onchange = () => store.update({ [select.id]: select.value || null });
+  }
+  byId("optics-toggle").onclick = ({ currentTarget }) => {
+    /** @type {HTMLElement} */ (currentTarget).ariaExpanded = `${byId("stage-bar").classList.toggle("open")}`;
+  };
+  fill(vocabulary, ...Object.entries(VOCABULARY_NAMES).map(([name, label]) => option(name, label)));
+
+  const [viewChanged, opticsChanged] = [changes(), changes()];
+  return () => {
+    const { session } = store.state;
+    const { view } = store;
+    if (viewChanged(view)) {
+      for (const tab of tabs) {
+        setPressed(tab, tab.value === view);
+        byId(tab.value).hidden = tab.value !== view;
+      }
+    }
+    if (!opticsChanged(session, store.optics, store.beside)) return;
+    byId("stage-bar").hidden = !session;
+    if (!session) return;
+    const { hello } = session;
+    const names = hello.lenses?.map(({ name }) => name) ?? [];
+    const others = names.filter((name) => name !== store.optics.lens);
+    byId("optics").hidden = byId("optics-toggle").hidden = !names.length;
+    fill(lens, ...names.map((name) => option(name, lensLabel(hello, name))));
+    fill(beside, option("", "alone"), ...others.map((name) => option(name, `beside ${lensLabel(hello, name)}`)));
+    beside.hidden = !others.length;
+    lens.value = store.optics.lens;
+    beside.value = store.beside?.lens ?? "";
+    vocabulary.value = store.optics.vocabulary;
+  };
+}
