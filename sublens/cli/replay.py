@@ -5,24 +5,23 @@ from typing import Annotated
 
 import typer
 
+from sublens.cli.address import Host, Port, Token, print_addresses
 from sublens.cli.browser import open_in_browser
 from sublens.errors import SublensError
-
-_HOST = "127.0.0.1"
 
 
 def replay(
     session: Annotated[Path, typer.Argument(help="A session file (.json).")],
     frame: Annotated[int | None, typer.Option(min=0, help="Open paused at this frame, counting from 0.")] = None,
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free port.")] = 0,
+    host: Host = "127.0.0.1",
+    port: Port = 0,
+    token: Token = None,
     browser: Annotated[bool, typer.Option(help="Open the page in a browser.")] = True,
 ) -> None:
     """Play a session in the browser, with no model."""
     import uvicorn
-    from starlette.responses import HTMLResponse
-    from starlette.routing import Route, Router
 
-    from sublens.serve.guard import SameSiteOnly
+    from sublens.serve.app import create_replay_app
     from sublens.serve.listening import listen
     from sublens.session.events import Frame
     from sublens.session.files import read_session
@@ -32,11 +31,11 @@ def replay(
     frames = sum(isinstance(event, Frame) for event in events)
     if frame is not None and frame >= frames:
         raise SublensError(f"There is no frame {frame}: {session} has {frames}, counted from 0.")
-    app = SameSiteOnly(Router([Route("/", HTMLResponse(session_html(events)))]), _HOST)
 
-    listener = listen(_HOST, port)
-    url = f"http://{_HOST}:{listener.getsockname()[1]}/" + ("" if frame is None else f"#frame={frame}")
-    typer.echo(f"Playing {session} at {url} (Ctrl+C stops)")
+    listener = listen(host, port, token)
+    app = create_replay_app(session_html(events), host, listener.token)
+    fragment = "" if frame is None else f"#frame={frame}"
+    print_addresses(f"Playing {session} at", listener, fragment)
     if browser:
-        open_in_browser(url)
-    uvicorn.Server(uvicorn.Config(app, log_level="warning", lifespan="off")).run([listener])
+        open_in_browser(listener.url + fragment)
+    uvicorn.Server(uvicorn.Config(app, log_level="warning", lifespan="off", ws="none")).run([listener.socket])

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+from sublens.cli.address import Host, Port, Token, print_addresses
 from sublens.cli.browser import open_in_browser
 from sublens.cli.options import with_shared_flags
 from sublens.options import Options
@@ -17,8 +18,9 @@ if TYPE_CHECKING:
 @with_shared_flags
 def serve(
     options: Options,
-    host: Annotated[str, Option(help="Anyone who can reach this address can use the model.")] = "127.0.0.1",
-    port: Annotated[int, Option(min=0, max=65535, help="0 picks a free port.")] = 8765,
+    host: Host = "127.0.0.1",
+    port: Port = 8765,
+    token: Token = None,
     browser: Annotated[bool, Option(help="Open the page, when run from a terminal.")] = True,
 ) -> None:
     """Chat with a model in the browser and watch its readouts."""
@@ -27,12 +29,10 @@ def serve(
     from sublens.serve.running import serve_until_stopped
     from sublens.serve.worker import Worker
 
-    listener = listen(host, port)
-    name = "localhost" if host in ("127.0.0.1", "0.0.0.0", "::") else f"[{host}]" if ":" in host else host
-    url = f"http://{name}:{listener.getsockname()[1]}"
-    print(f"Sublens is at {url} (Ctrl+C stops)", flush=True)
+    listener = listen(host, port, token)
+    print_addresses("Sublens is at", listener)
     if browser and sys.stdout.isatty():
-        open_in_browser(url)
+        open_in_browser(listener.url)
 
     def load(to_page: Progress) -> "Instrument":
         to_page("Starting PyTorch", None)
@@ -49,4 +49,4 @@ def serve(
         print(f"Ready: {hello.model} on {hello.device} in {hello.dtype}, reading layers {hello.layers}", flush=True)
         return instrument
 
-    serve_until_stopped(Worker(load), listener, host)
+    serve_until_stopped(Worker(load), listener)

@@ -1,38 +1,66 @@
-"""The routes."""
+"""The routes, and the guards in front of them."""
 
-from pathlib import Path
+from collections.abc import Callable
 
-from fastapi import FastAPI, WebSocket
+from fastapi import FastAPI, Request, WebSocket
 from fastapi.responses import HTMLResponse, JSONResponse
 from fastapi.staticfiles import StaticFiles
+from starlette.types import ASGIApp
 
-from sublens.serve.guard import SameSiteOnly
-from sublens.serve.socket import converse
+from sublens.bundled import DEMOS
+from sublens.serve.access import TokenOnly
+from sublens.serve.guard import LOOPBACK, SameSiteOnly
+from sublens.serve.socket import MAX_SOCKETS, converse, turn_away
 from sublens.serve.worker import Worker
 from sublens.session.page import page_html
 
-_DEMO = Path(__file__).parents[2] / "demo"
 _PAGE_HEADERS = {"Content-Security-Policy": "frame-ancestors 'none'", "Cache-Control": "no-cache"}
 
 
-def create_app(worker: Worker, host: str) -> SameSiteOnly:
+def create_app(worker: Worker, host: str, token: str | None = None) -> ASGIApp:
+    app = _app_with_page(page_html)
+    app.mount("/demo", StaticFiles(directory=DEMOS))
+    sockets = 0
+
+    @app.get("/healthz")
+    async def health(request: Request) -> JSONResponse:
+        status = worker.status
+        if status.stage == "ready":
+            return JSONResponse({"tuning": status.tuning, "path": status.path})
+        message = "Loading" if request.scope.get("anonymous") else status.message  # Ours names the model.
+        return JSONResponse({"message": message, "progress": status.progress}, status_code=503)
+
+    @app.websocket("/ws")
+    async def chat(socket: WebSocket) -> None:
+        nonlocal sockets
+        if sockets >= MAX_SOCKETS:
+            reason = f"The server is at its limit of {MAX_SOCKETS} connections. Close a tab, or try again later."
+            return await turn_away(socket, reason, code=1013)
+        sockets += 1
+        try:
+            await converse(socket, worker)
+        finally:
+            sockets -= 1
+
+    return _guarded(app, host, token)
+
+
+def create_replay_app(html: str, host: str, token: str | None) -> ASGIApp:
+    return _guarded(_app_with_page(lambda: html), host, token)
+
+
+def _app_with_page(html: Callable[[], str]) -> FastAPI:
     app = FastAPI(openapi_url=None)
 
     @app.get("/")
     async def page() -> HTMLResponse:
-        return HTMLResponse(page_html(), headers=_PAGE_HEADERS)
+        return HTMLResponse(html(), headers=_PAGE_HEADERS)
 
-    @app.get("/healthz")
-    async def health() -> JSONResponse:
-        status = worker.status
-        if status.stage != "ready":
-            return JSONResponse({"message": status.message, "progress": status.progress}, status_code=503)
-        return JSONResponse({"tuning": status.tuning, "path": status.path})
+    return app
 
-    @app.websocket("/ws")
-    async def chat(socket: WebSocket) -> None:
-        await converse(socket, worker)
 
-    if (_DEMO.parent / "pyproject.toml").exists() and _DEMO.is_dir():  # Only a checkout has the demos.
-        app.mount("/demo", StaticFiles(directory=_DEMO))
-    return SameSiteOnly(app, host)
+def _guarded(app: ASGIApp, host: str, token: str | None) -> ASGIApp:
+    if token is None:
+        return SameSiteOnly(app, LOOPBACK | {host.lower()})
+    # A site that rebinds its name to us has no token, so every name that the machine goes by is safe.
+    return SameSiteOnly(TokenOnly(app, token), names=None)

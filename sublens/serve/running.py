@@ -1,19 +1,19 @@
 """Runs the web server beside the worker, and ends each with the other."""
 
-import socket
 import threading
 
 import uvicorn
 
 from sublens.serve.app import create_app
+from sublens.serve.listening import Listener
 from sublens.serve.worker import Worker
 from sublens.session.requests import MAX_REQUEST_BYTES
 
 
-def serve_until_stopped(worker: Worker, listener: socket.socket, host: str) -> None:
+def serve_until_stopped(worker: Worker, listener: Listener) -> None:
     """The worker has the calling thread, so Ctrl-C interrupts even a download, and its failures reach the caller."""
     config = uvicorn.Config(
-        create_app(worker, host),
+        create_app(worker, listener.host, listener.token),
         log_level="warning",
         lifespan="off",
         ws_max_size=8 * MAX_REQUEST_BYTES,  # Above our own limit, so that a large request gets words, not a hang-up.
@@ -22,7 +22,7 @@ def serve_until_stopped(worker: Worker, listener: socket.socket, host: str) -> N
         timeout_graceful_shutdown=1,
     )
     server = uvicorn.Server(config)
-    web = threading.Thread(target=server.run, args=([listener],), name="web", daemon=True)
+    web = threading.Thread(target=server.run, args=([listener.socket],), name="web", daemon=True)
     web.start()
     try:
         worker.run()

@@ -11,6 +11,15 @@ from sublens.serve.worker import Worker
 from sublens.session.events import Error
 from sublens.session.requests import Cancel, parse_request
 
+MAX_SOCKETS = 500
+
+
+async def turn_away(socket: WebSocket, reason: str, code: int) -> None:
+    with suppress(WebSocketDisconnect):
+        await socket.accept()
+        await socket.send_text(Error(message=reason).to_json())
+        await socket.close(code)
+
 
 async def converse(socket: WebSocket, worker: Worker) -> None:
     await socket.accept()

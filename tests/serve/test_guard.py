@@ -19,8 +19,7 @@ from tests.support.turns import connected
         ("127.0.0.1", {"Host": "[oops"}, 403),
         ("127.0.0.1", {"Host": "localhost:8765", "Origin": "http://localhost:3000"}, 403),
         ("127.0.0.1", {"Host": "localhost:8765", "Origin": "null"}, 403),
-        ("0.0.0.0", {"Host": "192.0.2.1:8765", "Origin": "http://192.0.2.1:8765"}, 200),
-        ("0.0.0.0", {"Host": "elsewhere.example:8765", "Origin": "http://elsewhere.example:8765"}, 403),
+        ("127.0.0.2", {"Host": "127.0.0.2:8765"}, 200),
     ],
 )
 def test_only_our_own_host_and_origin_are_served(bound_to, headers, status):

@@ -1,0 +1,1 @@
+from tests.page.conftest import browser, new_page  # noqa: F401 - fixtures
