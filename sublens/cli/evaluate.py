@@ -29,12 +29,12 @@ def evaluate(
     trust_remote_code: TrustRemoteCode = False,
 ) -> None:
     """Score lenses beside the logit lens, and compare their matrices."""
-    from sublens.cli.progress_bar import ProgressBar
     from sublens.lens.questions import BUILT_IN_SETS, read_questions
     from sublens.lens.report import evaluate_lenses, report_text
     from sublens.lens.resolve import resolve_lens
     from sublens.model.device import memory_errors
     from sublens.model.loading import load_model
+    from sublens.progress_bar import ProgressBar
 
     sets = {}
     for path in prompts or BUILT_IN_SETS:

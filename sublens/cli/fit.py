@@ -48,7 +48,6 @@ def fit(
 
     from tqdm import tqdm
 
-    from sublens.cli.progress_bar import ProgressBar
     from sublens.lens.exact.team import joined_team
     from sublens.lens.files import write_lens_file
     from sublens.lens.passages import read_passages
@@ -57,6 +56,7 @@ def fit(
     from sublens.model.device import memory_errors
     from sublens.model.loading import load_model
     from sublens.progress import ignore_progress
+    from sublens.progress_bar import ProgressBar
 
     is_quick = method is Method.quick
     with joined_team() as team, ProgressBar() as bar, memory_errors("this fit"):
@@ -97,9 +97,9 @@ def merge(
     """Average lenses of one model that were fitted on different passages."""
     _check_out(out, [Path(lens) for lens in lenses])
 
-    from sublens.cli.progress_bar import ProgressBar
     from sublens.lens.files import write_lens_file
     from sublens.lens.merging import merge_lenses
+    from sublens.progress_bar import ProgressBar
 
     with ProgressBar() as progress:
         merged = merge_lenses(lenses, progress)

@@ -24,7 +24,7 @@ def serve(
     browser: Annotated[bool, Option(help="Open the page, when run from a terminal.")] = True,
 ) -> None:
     """Chat with a model in the browser and watch its readouts."""
-    from sublens.cli.progress_bar import ProgressBar
+    from sublens.progress_bar import ProgressBar
     from sublens.serve.listening import listen
     from sublens.serve.running import serve_until_stopped
     from sublens.serve.worker import Worker

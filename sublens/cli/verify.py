@@ -12,7 +12,7 @@ _ROW = "  {:<24}{:>9}{:>15}{:>14}{:>17}{:>14}  {}"
 def verify(options: Options) -> None:
     """Audit the live path against an uncached computation. Exits 0 only if it passes."""
     from sublens.audit.run import ANTHROPIC, UNCACHED, audit
-    from sublens.cli.progress_bar import ProgressBar
+    from sublens.progress_bar import ProgressBar
 
     with ProgressBar() as progress:
         report = audit(options, progress)

@@ -60,7 +60,7 @@ class TokenOnly:
         if admitted and is_browsing and scope["path"] == "/" and "token" in connection.query_params:
             await self._trade_for_cookie(connection)(scope, receive, send)
         elif admitted or scope["path"] == "/healthz":
-            await self._app(scope | {"anonymous": not admitted}, receive, send)
+            await self._app({**scope, "anonymous": not admitted}, receive, send)
         else:
             reason = _WRONG if offered else _MISSING
             if scope["type"] == "websocket" and "origin" in connection.headers:
