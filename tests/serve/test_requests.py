@@ -1,32 +1,67 @@
 import json
+from typing import get_args
 
-from hypothesis import given
+import pytest
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sublens.errors import SublensError
-from sublens.session.requests import Chat, parse_request
+from sublens.session.events import Error
+from sublens.session.requests import MAX_REQUEST_BYTES, Request, parse_request
+from tests.serve.sound_requests import EDITS, REQUESTS
+from tests.support.awkward import spoiled
 from tests.support.turns import chat
 
-scalars = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5)
-values = st.recursive(
-    scalars, lambda inner: st.lists(inner) | st.dictionaries(st.sampled_from(["role", "content"]), inner), max_leaves=6
-)
-edited = st.dictionaries(st.sampled_from(list(Chat.model_fields)), values, max_size=2).map(
-    lambda edit: chat("a") | edit
-)
+
+def test_the_sound_requests_cover_every_type_and_field():
+    sent = {(type(parse_request(json.dumps(request))), field) for request in REQUESTS.values() for field in request}
+    assert sent == {(kind, field) for kind in get_args(get_args(Request)[0]) for field in kind.model_fields}
 
 
-@given(st.binary(max_size=30) | values.map(json.dumps) | edited.map(json.dumps))
-def test_anything_is_either_a_sound_request_or_a_refusal(payload):
+def assert_parsed_or_refused(payload):
     try:
         request = parse_request(payload)
     except SublensError as refusal:
         assert str(refusal).startswith("The request was refused: ")
+        assert len(Error(message=str(refusal)).to_json()) < 2000
     else:
-        assert 0 <= request.temperature < float("inf")
-        assert 0 < request.top_p <= 1
-        assert request.max_tokens >= 0
-        assert request.text == json.loads(payload)["messages"][-1]["content"]
+        understood = request.model_dump_json(exclude_unset=True)
+        assert parse_request(understood) == request
+        sent = json.loads(payload)
+        assert all(sent[field] == pytest.approx(value) for field, value in request if is_scalar(sent.get(field)))
+
+
+def is_scalar(value):
+    return isinstance(value, str | int | float)
+
+
+@pytest.mark.parametrize("name", REQUESTS)
+@settings(max_examples=150)
+@given(data=st.data())
+def test_a_spoiled_request_is_taken_as_sent_or_refused_in_words(name, data):
+    assert_parsed_or_refused(data.draw(spoiled(REQUESTS[name])))
+
+
+@given(st.binary(max_size=30) | st.text(st.characters(codec=None), max_size=30))
+def test_so_is_what_is_no_json(payload):
+    assert_parsed_or_refused(payload)
+
+
+@pytest.mark.parametrize(
+    ("request_", "words"),
+    [
+        (chat("a", watch=["a"] * 65), "at most 64"),
+        (chat("a", watch=["a" * 101]), "1 to 100 characters"),
+        (chat("a", interventions=EDITS * 9), "at most 16"),
+        (chat("a", interventions=[EDITS[0] | {"strength": 101}]), "between -100 and 100"),
+        (REQUESTS["effect"] | {"controls": 65}, "64"),
+        (chat("x" * MAX_REQUEST_BYTES), "limit of 4 MB"),
+    ],
+    ids=range(6),
+)
+def test_a_request_past_a_limit_is_told_the_limit(request_, words):
+    with pytest.raises(SublensError, match=words):
+        parse_request(json.dumps(request_))
 
 
 def test_defaults_are_the_contracts():
