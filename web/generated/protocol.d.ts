@@ -417,9 +417,79 @@ export interface Sweep {
    */
   whole: number[];
 }
+/**
+ * A fixed map of the model's English words, on which similar ones lie together.
+ */
 export interface Terrain {
   type: "terrain";
-  words: string[];
+  /**
+   * For each word of the map, commonest first: x, y, and the word followed by its guests, with spaces between.
+   *
+   * A guest was left out of the layout, and shares the place of the word whose embedding is most like its own.
+   */
+  places: [number, number, string][];
+  /**
+   * How many of the rarest words have no place, to keep this event small.
+   */
+  unplaced: number;
+  /**
+   * The standard deviation of the Gaussian kernel whose summits are the regions.
+   */
+  bandwidth: number;
+  /**
+   * The most distinct first.
+   */
+  regions: Region[];
+  kept: Measure;
+  /**
+   * Among listed words of known kinds (colours, countries), the nearest on the map that are of a word's own kind.
+   */
+  related?: Measure1 | null;
+}
+/**
+ * A summit of the density of words.
+ */
+export interface Region {
+  x: number;
+  y: number;
+  /**
+   * The words that are most typical of it.
+   */
+  name: string[];
+  /**
+   * How many of the map's words lie around it.
+   */
+  size: number;
+}
+/**
+ * Of a word's nearest words by the cosine of their embeddings, those that are among its nearest on the map.
+ */
+export interface Measure {
+  share: number;
+  chance: number;
+  /**
+   * How many words it is a mean over.
+   */
+  words: number;
+  /**
+   * How many of each one's nearest words were looked at.
+   */
+  neighbours: number;
+}
+/**
+ * A share from 0 to 1, beside the share that words scattered at random would get.
+ */
+export interface Measure1 {
+  share: number;
+  chance: number;
+  /**
+   * How many words it is a mean over.
+   */
+  words: number;
+  /**
+   * How many of each one's nearest words were looked at.
+   */
+  neighbours: number;
 }
 /**
  * Closes a question. Never saved in a session.

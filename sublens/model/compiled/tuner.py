@@ -12,6 +12,7 @@ import torch
 import transformers
 from huggingface_hub import cached_assets_path
 
+from sublens.background import start_helper
 from sublens.model.anatomy import Model
 from sublens.model.compiled.step import CompiledStep, weights_of
 from sublens.model.narrow import NarrowLinear
@@ -77,14 +78,7 @@ class Tuner:
         folder = Path(self._model.network.name_or_path).resolve()
         arguments = [folder, self._file, str(torch.get_num_threads()), "yes" * _has_remote_code(self._model)]
         with self._file.with_suffix(".log").open("wb") as log:
-            return subprocess.Popen(
-                [sys.executable, "-m", "sublens.model.compiled.builder", *map(str, arguments)],
-                cwd=_PACKAGE.parent,
-                env=os.environ | {"OMP_NUM_THREADS": "1", "TORCHINDUCTOR_COMPILE_THREADS": "1"},
-                stdin=subprocess.PIPE,
-                stdout=log,
-                stderr=log,
-            )
+            return start_helper("sublens.model.compiled.builder", *arguments, output=log)
 
 
 def _has_remote_code(model: Model) -> bool:

@@ -1,0 +1,1 @@
+"""A map of a model's words, on which similar ones form mountains."""

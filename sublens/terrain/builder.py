@@ -1,0 +1,21 @@
+"""The process that builds a terrain. Words and their embeddings come in; progress and the event go out."""
+
+import pickle
+import sys
+
+from sublens.background import end_with_parent, use_idle_time_only
+
+
+def main() -> None:
+    words, vectors = pickle.load(sys.stdin.buffer)
+    end_with_parent()
+    use_idle_time_only()
+
+    from sublens.terrain.survey import survey
+
+    terrain = survey(words, vectors, lambda share: print(f"progress {share:.3f}", flush=True))
+    print(terrain.to_json(), flush=True)
+
+
+if __name__ == "__main__":
+    main()
