@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import re
+import sys
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -17,6 +18,7 @@ from safetensors import safe_open
 from torch.torch_version import TorchVersion
 
 from sublens.errors import SublensError
+from sublens.replacing import replacing
 
 FORMAT = 1
 """Of the `provenance` that we write. Raise it only when an older release would misread a new file."""
@@ -90,19 +92,11 @@ def compact(matrix: torch.Tensor, what: str) -> torch.Tensor:
 
 
 def save_tensors(content: dict[str, Any], path: Path) -> None:
-    """Writes aside and renames, so that `path` is always a whole file."""
-    aside = path.with_name(f".{path.name}.partial")
-    try:
-        with aside.open("wb") as stream:
+    with replacing(path) as stream:
+        try:
             torch.save(content, stream)
-            stream.flush()
-            os.fsync(stream.fileno())
-        aside.replace(path)
-    except (OSError, RuntimeError) as error:  # torch reports a full disk as a RuntimeError.
-        raise SublensError(f"{path} cannot be written: {getattr(error, 'strerror', None) or error}.") from error
-    finally:
-        if aside.exists():
-            aside.unlink()
+        except RuntimeError as error:  # How torch reports a full disk.
+            raise OSError(error) from error
 
 
 def load_tensors(path: Path) -> dict[Any, Any]:
@@ -116,10 +110,20 @@ def load_tensors(path: Path) -> dict[Any, Any]:
             case ".npz":
                 with np.load(path, allow_pickle=False) as arrays:
                     return {name: _from_numpy(arrays[name]) for name in arrays.files}
+        if is_archive := zipfile.is_zipfile(path):
+            _check_sums(path)
+        mapped = is_archive and sys.platform != "win32"  # There, nothing can be saved over a mapped file.
         # Provenance often holds `torch.__version__`, a kind of string that torch does not allow by default.
         with torch.serialization.safe_globals([TorchVersion]):
-            content = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+            content = torch.load(path, map_location="cpu", weights_only=True, mmap=mapped)
     return content if isinstance(content, dict) else {}
+
+
+def _check_sums(path: Path) -> None:
+    """torch writes a checksum for each tensor unless told not to, and never reads them."""
+    with zipfile.ZipFile(path) as archive:
+        if any(entry.CRC for entry in archive.infolist()) and (entry := archive.testzip()):
+            raise zipfile.BadZipFile(entry)
 
 
 def sha256_of(path: Path) -> str:
@@ -155,7 +159,7 @@ def _provenance(content: dict[Any, Any]) -> dict[str, Any]:
         if isinstance(notes, str) and notes.startswith("{"):
             try:
                 notes = json.loads(notes)
-            except ValueError:
+            except (RecursionError, ValueError):
                 continue
         if isinstance(notes, dict):
             found |= notes
@@ -175,7 +179,7 @@ def _by_layer(found: Any, layers: Any) -> Any:
     if isinstance(found, list | tuple) or (isinstance(found, torch.Tensor) and found.ndim == 3):
         layers = range(len(found)) if layers is None else layers
         if isinstance(layers, list | tuple | range) and len(layers) == len(found):
-            return dict(zip(layers, found, strict=True))
+            return dict(zip(map(str, layers), found, strict=True))
     return found
 
 
@@ -188,7 +192,12 @@ def _checked(found: Any, name: str) -> dict[int, torch.Tensor]:
         if layer is None or layer < 0:
             raise SublensError(f"{name} is not a lens: {key!r} is not a layer number.")
         is_matrix = isinstance(matrix, torch.Tensor) and matrix.is_floating_point() and matrix.ndim == 2
-        if not is_matrix or not 0 < matrix.shape[0] == matrix.shape[1]:
+        if (
+            not is_matrix
+            or matrix.is_meta
+            or matrix.layout != torch.strided
+            or not 0 < matrix.shape[0] == matrix.shape[1]
+        ):
             raise SublensError(f"{name} is not a lens: layer {layer} is not a square matrix of real numbers.")
         # The readout multiplies by 16- and 32-bit matrices only.
         matrices[layer] = matrix.detach() if matrix.itemsize in (2, 4) else matrix.detach().float()

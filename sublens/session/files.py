@@ -8,7 +8,8 @@ from typing import Any, get_args
 from pydantic import ValidationError
 
 from sublens.errors import SublensError
-from sublens.session.events import FORMAT, Done, Event, Frame, Hello, Status, User
+from sublens.replacing import replacing
+from sublens.session.events import FORMAT, PASSING, Done, Event, Frame, Hello, User
 from sublens.session.record import Record
 from sublens.session.requests import describe_problems
 
@@ -32,7 +33,7 @@ def parse_session(content: bytes, name: str) -> list[Record]:
     items = _parse_json(content, name)
     if not isinstance(items, list):
         raise SublensError(f"{name} is not a session: it holds JSON, but not a list of events.")
-    items = [item for item in items if _type_of(item) != "status"]
+    items = [item for item in items if _type_of(item) not in ("status", "answered")]
     if not items or _type_of(items[0]) != "hello":
         raise SublensError(f'{name} is not a session: it does not start with a "hello" event.')
     version = items[0].get("format")
@@ -56,18 +57,21 @@ def parse_session(content: bytes, name: str) -> list[Record]:
 
 def session_json(events: Iterable[Record]) -> str:
     """One event a line, so that sessions can be compared and searched as text."""
-    return "[\n" + ",\n".join(event.to_json() for event in events if not isinstance(event, Status)) + "\n]\n"
+    return "[\n" + ",\n".join(event.to_json() for event in events if not isinstance(event, PASSING)) + "\n]\n"
 
 
 def write_session(events: Iterable[Record], path: Path) -> None:
-    write_text(session_json(events), path)
+    text = session_json(events)
+    if len(text.encode()) > MAX_SESSION_BYTES:
+        raise SublensError(
+            f"The session is over the limit of {MAX_SESSION_BYTES // 2**20} MB, and would not open again."
+        )
+    write_text(text, path)
 
 
 def write_text(text: str, path: Path) -> None:
-    try:
-        path.write_text(text, encoding="utf-8", newline="")
-    except OSError as error:
-        raise SublensError(f"{path} cannot be written: {error.strerror}.") from None
+    with replacing(path) as stream:
+        stream.write(text.encode())
 
 
 def _parse_json(content: bytes, name: str) -> Any:

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 LensName = Literal["main", "logit", "second"]
 VocabularyName = Literal["english", "words", "tokens"]
@@ -54,11 +54,11 @@ class Intervention(Record):
     to: str | None = None
     """For a swap: the word that takes its place."""
     strength: float | None = None
-    layers: list[int] | None = None
+    layers: list[int] | None = Field(default=None, fail_fast=True)
     """The blocks whose output is edited. By default, `hello.band`."""
     from_pos: int | None = None
     """The first position that is edited, counted from the start of the conversation. By default 1."""
     to_pos: int | None = None
     """The last one. By default the edit never ends."""
-    tokens: list[str] | None = None
+    tokens: list[str] | None = Field(default=None, fail_fast=True)
     """Set by the server: the tokens whose directions stand for `word` and `to`."""

@@ -34,6 +34,8 @@ def _check_intervention(edit: Intervention) -> Intervention:
         _check_word(edit.to)
     if abs(edit.strength or 0) > MAX_STRENGTH:
         raise ValueError(f'"strength" must be between -{MAX_STRENGTH} and {MAX_STRENGTH}')
+    if edit.op == "ablate" and not 0 <= (edit.strength or 0) <= 1:
+        raise ValueError('the "strength" of an ablation is the share that it removes, from 0 to 1')
     if edit.layers == []:
         raise ValueError('"layers" is empty; leave it out for the default')
     first = 1 if edit.from_pos is None else edit.from_pos
@@ -57,7 +59,7 @@ class _Strict(BaseModel):
 
 class Chat(_Strict):
     type: Literal["chat"] = "chat"
-    messages: list[Message] | None = None
+    messages: list[Message] | None = Field(default=None, fail_fast=True)
     """The whole conversation, ending with the user's newest message. A system prompt goes first."""
     prompt: str | None = None
     """Raw text in place of `messages`."""
@@ -110,12 +112,14 @@ class Cancel(BaseModel):
 class Source(_Strict):
     """All that it takes to compute a turn again."""
 
-    ids: list[Position] = Field(min_length=1)
+    ids: list[Position] = Field(min_length=1, fail_fast=True)
     """`user.before`, then each frame's `id`."""
     start: Position
     """The position of the first frame."""
     reply: Position
     """The position of the reply's first token, or the number of ids if there is none."""
+    message: Position | None = None
+    """The position of the first token that is not the template's."""
     interventions: Interventions | None = None
 
     @model_validator(mode="after")
@@ -179,7 +183,7 @@ class AskSweep(_AboutTurn):
     pos: Position | None = None
     """The position whose next token is measured. By default the prompt's last."""
     from_pos: Position | None = None
-    """The first position to edit. By default the start of the turn, or as much of its end as a sweep holds."""
+    """The first position to edit. By default the message's first, but at most 63 before `pos`."""
     width: int | None = Field(default=None, ge=1)
     """Layers in a band."""
 
@@ -196,6 +200,8 @@ _REQUEST: TypeAdapter[Request] = TypeAdapter(Request)
 
 
 def parse_request(payload: str | bytes) -> Request:
+    if isinstance(payload, str):
+        payload = payload.encode(errors="surrogatepass")
     if len(payload) > MAX_REQUEST_BYTES:
         raise SublensError(f"The request is over the limit of {MAX_REQUEST_BYTES // 2**20} MB. Send less text.")
     try:
