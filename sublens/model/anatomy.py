@@ -10,6 +10,7 @@ from torch import nn
 from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 from sublens.errors import SublensError
+from sublens.model.shift import BlockEdit
 
 # What the families call these parts of the decoder.
 _BLOCKS = ("layers", "h")
@@ -52,22 +53,29 @@ class Model:
             logits = rule(logits, value)
         return logits
 
-    def residuals(self, ids: torch.Tensor, layers: Sequence[int], **decoder_options: Any) -> torch.Tensor:
+    def residuals(
+        self, ids: torch.Tensor, layers: Sequence[int], edit: BlockEdit | None = None, **decoder_options: Any
+    ) -> torch.Tensor:
         """Run ids [batch, tokens] and return those blocks' outputs as [batch, tokens, layers, d_model]."""
-        with self.recording(layers) as outputs:
+        with self.recording(layers, edit) as outputs:
             self.decoder(input_ids=ids.to(self.device), use_cache="cache" in decoder_options, **decoder_options)
         return torch.stack([outputs[layer].to(self.device) for layer in layers], dim=2)
 
     @contextmanager
-    def recording(self, layers: Sequence[int]) -> Iterator[dict[int, torch.Tensor]]:
-        """Collects each listed block's output [batch, tokens, d_model] from the passes made inside."""
+    def recording(self, layers: Sequence[int], edit: BlockEdit | None = None) -> Iterator[dict[int, torch.Tensor]]:
+        """Collects each listed block's output [batch, tokens, d_model] from the passes made inside, after `edit`."""
         outputs: dict[int, torch.Tensor] = {}
 
-        def record(layer: int, block: nn.Module, inputs: object, output: Any) -> None:
-            outputs[layer] = output[0] if isinstance(output, tuple) else output
+        def record(layer: int, block: nn.Module, inputs: object, output: Any) -> Any:
+            residuals = output[0] if isinstance(output, tuple) else output
+            if edit:
+                residuals = edit(layer, residuals)
+            if layer in layers:
+                outputs[layer] = residuals
+            return (residuals, *output[1:]) if isinstance(output, tuple) else residuals
 
         with ExitStack() as hooks:
-            for layer in set(layers):
+            for layer in range(self.n_blocks) if edit else set(layers):
                 hooks.enter_context(self.blocks[layer].register_forward_hook(partial(record, layer)))
             yield outputs
 

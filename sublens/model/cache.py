@@ -1,9 +1,9 @@
-"""What the model has already computed, and how a later turn finds the part of it that it can reuse."""
+"""What the model has already computed for one conversation."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Self
 
 import torch
 from transformers import DynamicCache
@@ -11,13 +11,15 @@ from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
 from sublens.model.anatomy import Model
 from sublens.model.prefix import shared_length
+from sublens.model.shift import BlockEdit, Shift
 
 # Positions of room to spare. The CPU's is generous, because pages that nothing has written to take no memory.
 _SPARE_ON_CPU = 8192
 _SPARE_ON_ACCELERATOR = 256
-_KEPT_CONVERSATIONS = 4
-_KEPT_TOKENS = 8192  # Over all conversations. The one in use is kept whatever its length.
 _KEPT_SNAPSHOTS = 4
+
+Step = Callable[["Context", int, Shift | None], torch.Tensor]
+"""Takes one token into a context, and returns each block's output [blocks, d_model]."""
 
 
 class KeyValueLayer(DynamicLayer):
@@ -57,8 +59,26 @@ class KeyValueLayer(DynamicLayer):
         return buffer
 
 
+class _SharedLayer(KeyValueLayer):
+    """Puts one context's keys and values before those of each row of a batch, and keeps nothing."""
+
+    def __init__(self, shared: KeyValueLayer) -> None:
+        self.__dict__.update(shared.__dict__)
+
+    def update(self, keys: torch.Tensor, values: torch.Tensor, *args: Any, **kwargs: Any) -> tuple[torch.Tensor, ...]:
+        if not self.length:
+            return keys, values
+        return tuple(
+            torch.cat([held[:, :, : self.length].expand(len(new), -1, -1, -1), new], dim=2)
+            for held, new in ((self.keys, keys), (self.values, values))
+        )
+
+
 class Context:
     """One conversation's token ids, and the model's state after them."""
+
+    key = ""
+    """Tells apart the ways of running the model that give other states for the same ids."""
 
     def __init__(self, model: Model) -> None:
         self._model = model
@@ -68,34 +88,78 @@ class Context:
             KeyValueLayer() if type(layer) in (DynamicLayer, DynamicSlidingWindowLayer) else layer
             for layer in self.cache.layers
         ]
-        self.key_values = [layer for layer in self.cache.layers if isinstance(layer, KeyValueLayer)]
         self._capacity = 0
         # Any other layer, such as a recurrent one, cannot go back except to a copy of itself.
         self._one_way = [i for i, layer in enumerate(self.cache.layers) if not isinstance(layer, KeyValueLayer)]
         self._snapshots: dict[int, list[Any]] = {}
 
     @property
+    def key_values(self) -> list[KeyValueLayer]:
+        return [layer for layer in self.cache.layers if isinstance(layer, KeyValueLayer)]
+
+    @property
+    def size(self) -> int:
+        """How many tokens' worth of cache this holds."""
+        return len(self.ids)
+
+    @property
     def needs_snapshots(self) -> bool:
         return bool(self._one_way)
 
     @torch.inference_mode()
-    def feed(self, ids: list[int], layers: Sequence[int]) -> torch.Tensor:
+    def feed(self, ids: list[int], layers: Sequence[int], edit: BlockEdit | None = None) -> torch.Tensor:
         """Takes these tokens in, and returns the residuals at them, [tokens, layers, d_model]."""
-        positions = torch.arange(len(self.ids), len(self.ids) + len(ids), device=self._model.device)
         with self.extending(ids):
-            return self._model.residuals(torch.tensor([ids]), layers, cache=self.cache, position_ids=positions[None])[0]
+            return self._run(torch.tensor([ids]), layers, edit, self.cache)[0]
+
+    def feed_compiled(self, id_: int, step: Step) -> torch.Tensor:
+        return step(self, id_, None)
+
+    @torch.inference_mode()
+    def continuations(
+        self, ids: torch.Tensor, layers: Sequence[int], edit: BlockEdit | None = None, rows: Sequence[int] = ()
+    ) -> torch.Tensor:
+        """The residuals [batch, tokens, layers, d_model] if each row of ids came next. Nothing here changes.
+
+        An `edit` that adds rows on the way must say in `rows` how many each block takes in.
+        """
+        cache = self._cache_with(_SharedLayer)
+        for i in self._one_way if self.ids else ():
+            cache.layers[i].reorder_cache(torch.zeros(rows[i] if rows else len(ids), dtype=torch.long))
+        return self._run(ids, layers, edit, cache)
+
+    @torch.inference_mode()
+    def copy(self, length: int) -> Self:
+        """A context of its own that holds the first tokens of this one. `reusable` gives the lengths that may be."""
+
+        def first_part(layer: KeyValueLayer) -> KeyValueLayer:
+            part = copy.copy(layer)
+            part.length = length
+            part.reserve(self._capacity)
+            return part
+
+        twin = copy.copy(self)
+        twin.ids = self.ids.copy()
+        twin.cache = self._cache_with(first_part)
+        Context.rewind(twin, length)
+        return twin
 
     @contextmanager
     def extending(self, ids: list[int]) -> Iterator[None]:
         """Wraps the pass that takes these tokens in."""
-        try:
+        with self.spoiled_by_failure():
             self.reserve(len(self.ids) + len(ids))
+            yield
+            self.ids += ids
+            self._set_length()
+
+    @contextmanager
+    def spoiled_by_failure(self) -> Iterator[None]:
+        try:
             yield
         except BaseException:
             self.ids = []  # Some layers took the tokens and some did not, so nothing here may be reused.
             raise
-        self.ids += ids
-        self._set_length()
 
     @torch.inference_mode()
     def reserve(self, length: int) -> None:
@@ -129,39 +193,17 @@ class Context:
         del self.ids[length:]
         self._set_length()
 
+    def _run(self, ids: torch.Tensor, layers: Sequence[int], edit: BlockEdit | None, cache: Any) -> torch.Tensor:
+        positions = torch.arange(len(self.ids), len(self.ids) + ids.shape[1], device=self._model.device)
+        return self._model.residuals(ids, layers, edit, cache=cache, position_ids=positions[None])
+
+    def _cache_with(self, stand_in: Callable[[KeyValueLayer], KeyValueLayer]) -> DynamicCache:
+        cache = copy.copy(self.cache)
+        cache.layers = [
+            stand_in(layer) if isinstance(layer, KeyValueLayer) else copy.deepcopy(layer) for layer in cache.layers
+        ]
+        return cache
+
     def _set_length(self) -> None:
         for layer in self.key_values:
             layer.length = len(self.ids)
-
-
-class ContextPool:
-    """The few most recent conversations. A turn has its context to itself until it ends."""
-
-    def __init__(self, model: Model) -> None:
-        self._model = model
-        self._idle: list[Context] = []
-
-    @contextmanager
-    def borrow(self, prefix: list[int], length: int) -> Iterator[Context]:
-        """The context that holds the most of `prefix` and nothing else, with room for `length` tokens."""
-        reused, index = max(((idle.reusable(prefix), i) for i, idle in enumerate(self._idle)), default=(0, 0))
-        # Taking over a context ends its own conversation's reuse, which a shared system prompt is not worth.
-        if reused > len(prefix) // 2 or (reused and reused == len(self._idle[index].ids)):
-            context = self._idle.pop(index)
-            context.rewind(reused)
-        else:
-            context = Context(self._model)
-        self._make_room(length)
-        context.reserve(length)
-        try:
-            yield context
-        finally:
-            if context.ids:
-                self._idle.append(context)
-
-    def _make_room(self, length: int) -> None:
-        budget = _KEPT_TOKENS - length
-        while self._idle and (
-            len(self._idle) >= _KEPT_CONVERSATIONS or sum(len(idle.ids) for idle in self._idle) > budget
-        ):
-            del self._idle[0]

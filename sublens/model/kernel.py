@@ -34,6 +34,16 @@ def product(inputs: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
     return torch.from_numpy(out.reshape(*inputs.shape[:-1], -1))
 
 
+def count_at_least(values: torch.Tensor, bounds: torch.Tensor) -> torch.Tensor:
+    """For float32 values [..., n] and bounds [..., k], how many of a row's values reach each of its bounds."""
+    if not values.is_cpu:
+        return torch.stack([(values >= bound[..., None]).sum(dim=-1) for bound in bounds.unbind(dim=-1)], dim=-1)
+    rows, limits = (np.ascontiguousarray(part.numpy()).reshape(-1, part.shape[-1]) for part in (values, bounds))
+    counts = np.empty(limits.shape, np.int64)
+    _count(rows, limits, counts)
+    return torch.from_numpy(counts).view(bounds.shape)
+
+
 def use_torch_thread_count() -> None:
     """For the calling thread. Numba would take every logical core, and torch takes the physical ones."""
     numba.set_num_threads(min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS))
@@ -49,6 +59,18 @@ def native_row_product(stored: torch.dtype) -> Any:
 
 def _product_at(row: Any, weight: Any, out: Any, n: int, k: int) -> None:
     _one_input(numba.carray(row, (1, k)), numba.carray(weight, (n, k)), numba.carray(out, (1, n)))
+
+
+@numba.njit(parallel=True, nogil=True, cache=True)
+def _count(rows: Any, bounds: Any, counts: Any) -> None:
+    """Reads each row from memory once, however many bounds it has. torch would write out every comparison."""
+    for row in numba.prange(len(rows)):
+        values = rows[row]
+        for k in range(bounds.shape[1]):
+            bound, count = bounds[row, k], np.int32(0)
+            for i in range(len(values)):
+                count = np.int32(count + (values[i] >= bound))
+            counts[row, k] = count
 
 
 @intrinsic

@@ -5,6 +5,7 @@ Widening bfloat16 or float16 is exact, so such a model computes what its float32
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import nn
@@ -26,6 +27,11 @@ def linear(inputs: torch.Tensor, stored: torch.Tensor) -> torch.Tensor:
     if inputs.dtype == torch.float32:
         return kernel.product(inputs, stored)
     return kernel.product(inputs.float(), stored).to(inputs.dtype)
+
+
+def stored_matrix(module: Any) -> torch.Tensor:
+    """A linear module's [out, in] matrix, without widening it."""
+    return module.stored if isinstance(module, NarrowLinear) else module.weight
 
 
 def _suits_bfloat16_instructions(inputs: torch.Tensor) -> bool:

@@ -2,12 +2,14 @@
 
 import codecs
 import re
+import unicodedata
 
 from transformers import PreTrainedTokenizerBase
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 
 _BYTE_OF_CHARACTER = {character: byte for byte, character in bytes_to_unicode().items()}
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
+_WHITE_SPACE_MARKS = {" ": "␣", "\n": "↵", "\t": "⇥"}
 
 
 class Vocabulary:
@@ -41,6 +43,11 @@ class Vocabulary:
         raw = self.bytes_of(id_)
         return None if raw.decode(errors="ignore").encode() == raw else raw.hex(" ")
 
+    def visible(self, id_: int) -> str:
+        """The token with its white space, control characters and stray bytes written out."""
+        text = self.bytes_of(id_).decode(errors="surrogateescape")
+        return "".join(map(_visible, text)) or f"<id {id_}>"
+
     def opening_bytes_of(self, id_: int) -> bytes:
         """What the token says as the first of a text."""
         text = self._decode([id_])
@@ -59,6 +66,13 @@ class Vocabulary:
 
     def _decode(self, ids: list[int]) -> str:
         return self._backend.decode(ids, skip_special_tokens=False)
+
+
+def _visible(character: str) -> str:
+    category = unicodedata.category(character)
+    if category == "Cs":  # How `surrogateescape` holds a byte.
+        return f"<0x{ord(character) - 0xDC00:02X}>"
+    return _WHITE_SPACE_MARKS.get(character) or (f"<U+{ord(character):04X}>" if category[0] in "CZ" else character)
 
 
 class ReplyText:

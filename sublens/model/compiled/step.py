@@ -9,6 +9,7 @@ import torch
 from sublens.model import kernel
 from sublens.model.anatomy import Model
 from sublens.model.cache import Context
+from sublens.model.shift import Shift
 
 
 class CompiledStep:
@@ -16,12 +17,13 @@ class CompiledStep:
         # The public loader wraps this one, after importing the whole compiler: seconds, and 150 MB.
         self._program = torch._C._aoti.AOTIModelPackageLoader(str(path), "model", True, 1, -1)
         self._fixed = [kernel_address(model), *weights_of(model).values()]
+        self._unedited = Shift.nothing(model.n_blocks, model.d_model)
 
-    def __call__(self, context: Context, id_: int) -> torch.Tensor:
+    def __call__(self, context: Context, id_: int, shift: Shift | None) -> torch.Tensor:
         """Takes one token into a context that is not empty, and returns each block's output [blocks, d_model]."""
         with context.extending([id_]):
             ids, positions, state = step_inputs(context, id_)
-            return self._program.run([ids, positions, *state, *self._fixed])[0]
+            return self._program.run([ids, positions, *state, *(shift or self._unedited), *self._fixed])[0]
 
 
 def step_inputs(context: Context, id_: int) -> tuple[torch.Tensor, torch.Tensor, list[torch.Tensor]]:

@@ -17,6 +17,7 @@ from sublens.model.cache import Context, KeyValueLayer
 from sublens.model.compiled import product
 from sublens.model.compiled.attention import OneTokenAttention
 from sublens.model.compiled.step import CompiledStep, kernel_address, state_of, step_inputs, weights_of
+from sublens.model.shift import Shift
 
 _COMPILER_SETTINGS = {
     "cpp.enable_floating_point_contract_flag": "fast",
@@ -49,6 +50,7 @@ class _Step(nn.Module):
         ids: torch.Tensor,
         positions: torch.Tensor,
         state: list[torch.Tensor],
+        shift: list[torch.Tensor],
         address: torch.Tensor,
         weights: list[torch.Tensor],
     ) -> torch.Tensor:
@@ -57,7 +59,7 @@ class _Step(nn.Module):
             if isinstance(layer, KeyValueLayer):
                 layer.length = positions.shape[0] - 1
         named = dict(zip(self._names, weights, strict=True))
-        options = {"cache": cache, "position_ids": positions[None, -1:]}
+        options = {"edit": Shift(*shift).apply, "cache": cache, "position_ids": positions[None, -1:]}
         with OneTokenAttention(), patch.object(kernel, "product", partial(product.traced_product, address)):
             return torch.func.functional_call(_AllBlocks(self._model), named, (ids,), options)
 
@@ -74,8 +76,8 @@ def compile_step(model: Model, path: Path, threads: int) -> None:
     shapes = (None, {0: Dim.DYNAMIC}, [{2: Dim.DYNAMIC} if id(held) in growing else None for held in state])
     program = torch.export.export(
         _Step(model, example),
-        (ids, positions, state, kernel_address(model), weights),
-        dynamic_shapes=(*shapes, None, [None] * len(weights)),
+        (ids, positions, state, list(Shift.nothing(model.n_blocks, model.d_model)), kernel_address(model), weights),
+        dynamic_shapes=(*shapes, [{1: Dim.DYNAMIC}] * 3, None, [None] * len(weights)),
     )
     if any(bounds.upper < model.context for bounds in program.range_constraints.values()):
         raise SublensError("the model's code branches on the length of the conversation")
@@ -86,11 +88,14 @@ def compile_step(model: Model, path: Path, threads: int) -> None:
 
 def _check(model: Model, step: CompiledStep) -> None:
     """Two steps in a row, since the second reads what the first wrote, at lengths other than the traced one."""
+    generator = torch.Generator().manual_seed(0)
+    reads, writes = torch.randn(2, model.n_blocks, 3, model.d_model, generator=generator) / model.d_model**0.5
+    shift = Shift(reads / 4, writes, torch.ones(model.n_blocks, 3))
     for length in (1, 21):
         compiled, plain = _context_after(model, length), _context_after(model, length)
-        for id_ in (3, 5):
-            found = step(compiled, id_)
-            expected = plain.feed([id_], range(model.n_blocks))[0]
+        for id_, edit in ((3, None), (5, shift)):
+            found = step(compiled, id_, edit)
+            expected = plain.feed([id_], range(model.n_blocks), edit.apply if edit else None)[0]
             if not ((found - expected).norm(dim=-1) <= 1e-3 * expected.norm(dim=-1)).all():
                 raise SublensError("the compiled step does not agree with the plain one")
 

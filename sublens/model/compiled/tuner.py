@@ -19,7 +19,7 @@ from sublens.model.narrow import NarrowLinear
 from sublens.session.events import StepPath
 
 _PACKAGE = Path(__file__).parents[2]
-_TRACED_MODULES = ["anatomy", "cache", "narrow", "compiled/attention", "compiled/product", "compiled/tracing"]
+_TRACED_MODULES = ["anatomy", "cache", "narrow", "shift", "compiled/attention", "compiled/product", "compiled/tracing"]
 
 
 class Tuner:
@@ -38,13 +38,17 @@ class Tuner:
     def is_building(self) -> bool:
         return self._builder is not None
 
-    def start(self) -> None:
+    def start(self, *, build: bool = True) -> None:
+        """Without `build`, a step is used only if it is already cached."""
         if not isinstance(self._model.head, NarrowLinear) or self._model.dtype != torch.float32:
             self.note = "Replies run on the plain path: the compiled one is for float32 on the CPU."
             return
         try:
             self._file = cached_assets_path("sublens", "steps") / f"{_fingerprint(self._model)}.pt2"
             if self._file.exists() and self._load():
+                return
+            if not build:
+                self.note = "Replies run on the plain path. `sublens serve` compiles a faster one, and caches it."
                 return
             if not shutil.which(os.environ.get("CXX") or {"win32": "cl", "darwin": "clang++"}.get(sys.platform, "g++")):
                 self.note = "Replies run on the plain path. With a C++ compiler installed they would be faster."
