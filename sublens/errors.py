@@ -3,3 +3,12 @@
 
 class SublensError(Exception):
     """Something the user can put right. The message names the cause and the way out."""
+
+
+class NotOneTokenError(SublensError):
+    """A word that an edit cannot use, and the nearest that it can."""
+
+    def __init__(self, message: str, word: str, choices: list[str]) -> None:
+        super().__init__(message)
+        self.word = word
+        self.choices = choices

@@ -8,6 +8,7 @@ class Options:
     model: str | None = None
     revision: str | None = None
     lens: str = "auto"
+    second_lens: str | None = None
     force_lens: bool = False
     layers: str | None = None
     device: str = "auto"

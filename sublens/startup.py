@@ -11,10 +11,16 @@ from sublens.progress import Progress, ignore_progress
 
 
 def start(options: Options, progress: Progress = ignore_progress) -> Instrument:
-    model = load(options, progress)
+    return equip(load(options, progress), options, progress)
+
+
+def equip(model: Model, options: Options, progress: Progress = ignore_progress) -> Instrument:
     with memory_errors(f"the lens of {model.name}"):
         lens = resolve_lens(options.lens, model, force=options.force_lens, progress=progress)
-        instrument = Instrument(model, lens, choose_layers(options.layers, lens, model.n_blocks))
+        second = None
+        if options.second_lens:
+            second = resolve_lens(options.second_lens, model, force=options.force_lens, progress=progress)
+        instrument = Instrument(model, lens, choose_layers(options.layers, lens, model.n_blocks), second)
     if options.compile:
         instrument.tuner.start()
     return instrument

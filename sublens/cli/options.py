@@ -21,6 +21,7 @@ Revision = Annotated[str | None, Option("--revision", help="The model's branch, 
 LensName = Annotated[
     str, Option("--lens", help="auto, quick, logit, jlens, jpp, rlens, a file, or hf://owner/repo[@revision]/path.")
 ]
+SecondLens = Annotated[str | None, Option("--second-lens", help="Another lens to compare with, named like --lens.")]
 ForceLens = Annotated[bool, Option("--force-lens", help="Use a lens even though it names another model.")]
 Layers = Annotated[str | None, Option("--layers", help="A list such as 8,16,24, or all. Default: nine depths.")]
 Device = Annotated[str, Option("--device", help="auto, cpu, mps, cuda or cuda:N.")]
@@ -32,6 +33,7 @@ _FLAGS = {
     "model": ModelName,
     "revision": Revision,
     "lens": LensName,
+    "second_lens": SecondLens,
     "force_lens": ForceLens,
     "layers": Layers,
     "device": Device,

@@ -1,4 +1,4 @@
-"""One socket as the worker sees it: the turns it has asked for, and how far behind it is in reading them."""
+"""One socket as the worker sees it: what it has asked for, and how far behind it is in reading the answers."""
 
 import threading
 import time
@@ -7,11 +7,11 @@ from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from sublens.errors import SublensError
+from sublens.errors import NotOneTokenError, SublensError
 from sublens.session.events import Done, Error, Hello, Status, User
 from sublens.session.lineage import Lineage
 from sublens.session.record import Record
-from sublens.session.requests import Chat
+from sublens.session.requests import Ask, Chat
 
 MAX_WAITING_TURNS = 16
 MAX_UNSENT_EVENTS = 256
@@ -26,12 +26,14 @@ class Engine(Protocol):
 
     def stream(self, request: Chat, cancelled: Callable[[], bool]) -> Iterator[Record]: ...
 
+    def answer(self, ask: Ask, cancelled: Callable[[], bool]) -> Iterator[Record]: ...
+
     def anticipate(self, request: Chat, reply: str) -> Generator[None, None, None]: ...
 
 
 @dataclass
 class Job:
-    request: Chat
+    request: Chat | Ask
     cancel: threading.Event = field(default_factory=threading.Event)
     arrived: float = field(default_factory=time.monotonic)
     events: Generator[Record, None, None] | None = None
@@ -47,6 +49,7 @@ class Client:
         """The first is the one being served. Only the worker's thread removes any."""
         self.idle_work: Generator[None, None, None] | None = None
         """Gets this client's next turn ready, while nobody needs the model."""
+        self._finished: tuple[Chat, str] | None = None
         self.unsent = 0
         self.connected = True
 
@@ -64,7 +67,7 @@ class Client:
         with self._count_lock:
             self.unsent -= 1
 
-    def submit(self, request: Chat) -> None:
+    def submit(self, request: Chat | Ask) -> None:
         if len(self.jobs) >= MAX_WAITING_TURNS:
             raise SublensError(f"This socket already has {MAX_WAITING_TURNS} turns waiting. Let one finish first.")
         self.jobs.append(Job(request))
@@ -74,14 +77,16 @@ class Client:
             job.cancel.set()
 
     def advance(self, engine: Engine) -> None:
-        """Sends the next event of the current turn. Runs on the worker's thread."""
+        """Sends the next event of the current job. Runs on the worker's thread."""
         job = self.jobs[0]
         if job.events is None:
             self.drop_idle_work()  # It hands back the cache, with whatever it got done.
-            job.events = self._turn(engine, job)
+            job.events = self._serve(engine, job)
         event = next(job.events, None)
         if event is None:
             self.jobs.popleft()
+            if self._finished:  # After a question too, which has dropped that work.
+                self.idle_work = engine.anticipate(*self._finished)
         else:
             self.send(event)
 
@@ -101,17 +106,28 @@ class Client:
             if events := self.jobs.popleft().events:
                 events.close()
 
-    def _turn(self, engine: Engine, job: Job) -> Generator[Record, None, None]:
-        request = self._lineage.with_parent(job.request)
-        turn = ""
+    def _serve(self, engine: Engine, job: Job) -> Generator[Record, None, None]:
+        def cancelled() -> bool:
+            return job.cancel.is_set() or not self.connected
+
         try:
-            for event in engine.stream(request, lambda: job.cancel.is_set() or not self.connected):
-                if isinstance(event, User):
-                    turn = event.turn or ""
-                elif isinstance(event, Done):
-                    self._lineage.remember(request, turn, event.text)
-                    if event.reason in ("stop", "length"):
-                        self.idle_work = engine.anticipate(request, event.text)
-                yield event
+            if isinstance(job.request, Chat):
+                yield from self._turn(engine, self._lineage.with_parent(job.request), cancelled)
+            else:
+                yield from engine.answer(job.request, cancelled)
         except SublensError as refusal:
-            yield Error(message=str(refusal))
+            error = Error(message=str(refusal), ask=None if isinstance(job.request, Chat) else job.request.ask)
+            if isinstance(refusal, NotOneTokenError):
+                error.word, error.choices = refusal.word, refusal.choices
+            yield error
+
+    def _turn(self, engine: Engine, request: Chat, cancelled: Callable[[], bool]) -> Iterator[Record]:
+        turn, self._finished = "", None
+        for event in engine.stream(request, cancelled):
+            if isinstance(event, User):
+                turn = event.turn or ""
+            elif isinstance(event, Done):
+                self._lineage.remember(request, turn, event.text)
+                if event.reason in ("stop", "length"):
+                    self._finished = request, event.text
+            yield event

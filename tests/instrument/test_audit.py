@@ -4,7 +4,7 @@ import torch
 from sublens.audit.run import ANTHROPIC, UNCACHED, audit
 from sublens.cli.main import main
 from sublens.model.cache import Context
-from sublens.reading import readout
+from sublens.reading import words
 from tests.support.instruments import tiny_options
 from tests.support.tiny import FAMILIES, save_tiny_model, sentencepiece_tokenizer
 
@@ -46,14 +46,14 @@ def shifted_cache(rewind):
 
 
 def half_the_words(top_tokens):
-    return lambda scores: tuple(part[..., ::2] for part in top_tokens(scores))
+    return lambda *search: tuple(part[..., ::2] for part in top_tokens(*search))
 
 
 FAULTS = [
     (Context, "feed", next_layer),
     (Context, "feed", previous_position),
     (Context, "rewind", shifted_cache),
-    (readout, "_top_tokens", half_the_words),
+    (words, "_top_tokens", half_the_words),
 ]
 
 

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from sublens.model import cache
+from sublens.reading.findings import Findings
 from sublens.session.requests import Chat
 from tests.support.instruments import tiny_instrument
 from tests.support.tiny import FAMILIES
@@ -84,7 +85,7 @@ def test_a_reply_that_outgrows_its_buffers_equals_reading_it(tiny_folder, monkey
     with torch.no_grad():
         ids = torch.tensor([[frame["id"] for frame in frames(events)]])
         logits = instrument.readout.logits(instrument.model.residuals(ids, instrument.hello.layers)[0, -1:])
-    expected = instrument.readout.thoughts(logits)[0][0]
+    expected = Findings(instrument.bench.lexicons, instrument.hello.layers, 4).of(logits)[0]["thoughts"][0]
     assert (events[-2]["pos"], events[-2]["thoughts"][0]["w"]) == (300, expected.w)
     assert events[-2]["thoughts"][0]["p"] == pytest.approx(expected.p, rel=1e-3)
 

@@ -47,8 +47,10 @@ def byte_level_tokenizer(template=CHATML):
     )
 
 
-def sentencepiece_tokenizer(template=BRACKETS):
-    words = sorted({"▁" + word.strip(".,;") for word in TEXT.split()} | set(TEXT) - {" ", "\n"} | {"▁", "ing", "ers"})
+def sentencepiece_tokenizer(template=BRACKETS, extra=()):
+    words = sorted(
+        {"▁" + word.strip(".,;") for word in TEXT.split()} | set(TEXT) - {" ", "\n"} | {"▁", "ing", "ers", *extra}
+    )
     pieces = [(piece, 0.0) for piece in ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]]
     backend = Tokenizer(models.Unigram(pieces + [(word, -1.0) for word in words], unk_id=0, byte_fallback=True))
     backend.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first")

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import pytest
 from websockets.sync.client import connect
 
-from sublens.session.requests import Chat
+from sublens.session.requests import Chat, parse_request
 
 
 def conversation(*texts):
@@ -20,7 +20,31 @@ def chat(*texts, **settings):
 
 def run(instrument, request):
     """A turn's events as they go on the wire."""
-    return [event.model_dump(mode="json", exclude_none=True) for event in instrument.stream(Chat(**request))]
+    return on_the_wire(instrument.stream(Chat(**request)))
+
+
+def ask(instrument, kind, about, **fields):
+    """The results of a question about the turn whose events are `about`."""
+    question = parse_request(json.dumps({"type": kind, "turn": about[0]["turn"]} | fields))
+    *results, closing = on_the_wire(instrument.answer(question))
+    assert closing == {"type": "answered", "reason": "complete"}
+    return results
+
+
+def on_the_wire(events):
+    return [json.loads(event.to_json()) for event in events if event.type != "status"]
+
+
+def source_of(events):
+    opening, ids = events[0], [frame["id"] for frame in frames(events)]
+    before = opening.get("before", [])
+    reply = len(before) + len(frames(events, "reading"))
+    return {
+        "ids": before + ids,
+        "start": len(before),
+        "reply": reply,
+        "interventions": opening["settings"].get("interventions"),
+    }
 
 
 def frames(events, phase=None):

@@ -577,6 +577,10 @@ export interface Source {
    * The position of the reply's first token, or the number of ids if there is none.
    */
   reply: number;
+  /**
+   * The position of the first token that is not the template's.
+   */
+  message?: number | null;
   interventions?: Intervention[] | null;
 }
 /**
@@ -652,7 +656,7 @@ export interface AskSweep {
    */
   pos?: number | null;
   /**
-   * The first position to edit. By default the start of the turn, or as much of its end as a sweep holds.
+   * The first position to edit. By default the message's first, but at most 63 before `pos`.
    */
   from_pos?: number | null;
   /**

@@ -1,0 +1,1 @@
+"""Questions about a finished turn, answered without generating again."""

@@ -1,0 +1,141 @@
+"""What a turn's edits did to one prediction, beside random edits of the same norm."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from functools import partial
+
+import torch
+
+from sublens.asking.turns import PastTurn
+from sublens.asking.verdict import judge
+from sublens.asking.work import Work, silently
+from sublens.editing.edits import Edits, checked
+from sublens.errors import SublensError
+from sublens.model.cache import Context
+from sublens.model.shift import BlockEdit
+from sublens.reading.words import rounded
+from sublens.session.answers import AnswerEffect, Damage, Effect
+from sublens.session.record import Spelling
+from sublens.session.requests import AskEffect
+from sublens.workbench import Workbench
+
+
+@dataclass(frozen=True)
+class _Pair:
+    """The clean and the edited run, side by side up to one position."""
+
+    pos: int
+    outputs: torch.Tensor
+    """The last block's at `pos`, clean and edited: [2, d_model]."""
+    norms: dict[int, torch.Tensor]
+    """For each block, the length of what the edits added at each position that was run."""
+
+
+def measure_effect(bench: Workbench, ask: AskEffect, turn: PastTurn) -> Work[None]:
+    if not turn.resolved.interventions:
+        raise SublensError("This turn has no interventions, so there is no effect to measure.")
+    edits = turn.resolved.edits or Edits(bench.model, "", [])
+    named = [bench.speller.spell(word) for word in dict.fromkeys(ask.answers or [])]
+    source = turn.source
+    candidates = (
+        range(source.reply - 1, len(source.ids)) if ask.pos is None else range(turn.position(ask.pos), ask.pos + 1)
+    )
+    shared = source.ids[: min([candidates.start, *(edit.positions.start for edit in edits.stack)])]
+
+    with bench.contexts.borrow_copy(shared) as start:
+        yield from silently(bench.catch_up(start, shared))
+        pair = yield from _run_pair(bench, start, source.ids, edits, candidates)
+        outputs = list(pair.outputs)
+        for seed in range(ask.controls):
+            yield (2 + seed) / (2 + ask.controls)
+            outputs.append((yield from _run_control(bench, start, source.ids, pair, seed)))
+
+    log_probabilities = bench.model.logits(torch.stack(outputs)).log_softmax(dim=-1)
+    clean, edited, *controls = bench.lexicons.top_tokens(log_probabilities)
+    answers = _answers(bench, named, log_probabilities)
+    damage = _damage(bench, edits, pair.pos)
+    verdict, message = judge(answers, damage)
+    yield Effect(
+        turn=turn.name,
+        pos=pair.pos,
+        answers=answers,
+        clean=clean,
+        edited=edited,
+        controls=controls,
+        damage=damage,
+        verdict=verdict,
+        message=message,
+    )
+
+
+def _run_pair(bench: Workbench, start: Context, ids: list[int], edits: Edits, candidates: range) -> Work[_Pair]:
+    """Stops at the first candidate where the two predict different tokens. If none does, takes the first."""
+    clean, edited = start.copy(len(start.ids)), start.copy(len(start.ids))
+    norms: dict[int, list[torch.Tensor]] = defaultdict(list)
+
+    def measuring(edit: BlockEdit, layer: int, before: torch.Tensor) -> torch.Tensor:
+        after = edit(layer, before)
+        norms[layer].append((after - before)[0].float().norm(dim=-1))
+        return after
+
+    chosen = None
+    # The reply starts in short chunks, since the runs usually part early in it.
+    prompt = bench.pacing.chunks(len(start.ids), candidates.start + 1)
+    for chunk in [*prompt, *bench.pacing.chunks(candidates.start + 1, candidates.stop, eager=True)]:
+        tokens = ids[chunk.start : chunk.stop]
+        residuals = clean.feed(tokens, range(bench.model.n_blocks))
+        yield None
+        edit = partial(measuring, edits.block_edit(chunk, residuals[None]))
+        outputs = torch.stack([residuals[:, -1], checked(edited.feed(tokens, [bench.last_block], edit))[:, 0]], dim=1)
+        yield None
+        if among := [pos for pos in chunk if pos in candidates]:
+            outputs = outputs[among[0] - chunk.start :]
+            likeliest = bench.model.logits(outputs).argmax(dim=-1)
+            parted = (likeliest[:, 0] != likeliest[:, 1]).nonzero().flatten().tolist()
+            if parted:
+                chosen = among[parted[0]], outputs[parted[0]]
+                break
+            chosen = chosen or (among[0], outputs[0])
+    assert chosen is not None
+    return _Pair(*chosen, {layer: torch.cat(parts) for layer, parts in norms.items()})
+
+
+def _run_control(bench: Workbench, start: Context, ids: list[int], pair: _Pair, seed: int) -> Work[torch.Tensor]:
+    first = len(start.ids)
+    context, directions = start.copy(first), bench.editor.directions.random(seed)
+
+    def push(chunk: range, layer: int, residuals: torch.Tensor) -> torch.Tensor:
+        norms = pair.norms[layer][chunk.start - first : chunk.stop - first, None]
+        return (residuals + norms * directions[layer].to(norms.device)).to(residuals.dtype)
+
+    for chunk in bench.pacing.chunks(first, pair.pos + 1):
+        outputs = checked(context.feed(ids[chunk.start : chunk.stop], [bench.last_block], partial(push, chunk)))
+        yield None
+    return outputs[-1, 0]
+
+
+def _answers(
+    bench: Workbench, named: list[tuple[Spelling, list[int]]], log_probabilities: torch.Tensor
+) -> list[AnswerEffect]:
+    """Those that were asked for, then the likeliest token of the clean and of the edited run."""
+    answers = list(named)
+    for id_ in log_probabilities[:2].argmax(dim=-1).tolist():
+        if not any(id_ in ids for _, ids in answers):
+            answers.append((bench.speller.spelling_of(bench.vocabulary.visible(id_), [id_]), [id_]))
+    effects = []
+    for spelling, ids in answers:
+        clean, edited, *controls = map(rounded, log_probabilities[:, ids].amax(dim=-1).double().exp().tolist())
+        effects.append(AnswerEffect(spelling=spelling, clean=clean, edited=edited, controls=controls))
+    return effects
+
+
+def _damage(bench: Workbench, edits: Edits, pos: int) -> Damage:
+    """Each edit covers as much of the passage as it did of the turn: all of it, unless it was narrowed."""
+    yardstick = bench.editor.yardstick
+    stack = []
+    for edit in edits.stack:
+        covered = len(range(edit.positions.start, min(edit.positions.stop, pos + 1)))
+        count = len(yardstick.positions) if covered >= pos else covered
+        stack.append(replace(edit, positions=range(min(edit.positions.start, 1), 1 + count)))
+    loss = yardstick.loss_under(replace(edits, stack=stack).block_edit(yardstick.positions, yardstick.residuals))
+    return Damage(clean=round(yardstick.clean_loss, 4), edited=round(loss, 4))

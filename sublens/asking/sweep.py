@@ -1,0 +1,126 @@
+"""Where an edit matters: its effect on one answer when it is confined to a band of layers at one position."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+
+from sublens.asking.turns import PastTurn
+from sublens.asking.work import Work, silently
+from sublens.editing.edits import Edits, checked
+from sublens.errors import SublensError
+from sublens.model.cache import Context
+from sublens.reading.words import rounded
+from sublens.session.answers import Sweep
+from sublens.session.requests import AskSweep
+from sublens.workbench import Workbench
+
+MAX_POSITIONS = 128
+_DEFAULT_POSITIONS = 64
+_FINE_POSITIONS = 20  # The work grows with the square of the positions, so past this the bands are twice as wide.
+
+
+def sweep(bench: Workbench, ask: AskSweep, turn: PastTurn) -> Work[None]:
+    interventions, edits = bench.editor.resolve(ask.interventions) if ask.interventions else turn.resolved
+    if edits is None:
+        raise SublensError("There is no edit to sweep. Give one whose strength is not 0.")
+    spelling, answer_ids = bench.speller.spell(ask.answer)
+    span = _span(ask, turn)
+    bands = _bands(bench, ask.width, len(span))
+    ids = turn.source.ids[: span.stop]
+
+    def probabilities(outputs: torch.Tensor) -> list[float]:
+        log_probabilities = bench.model.logits(checked(outputs)).log_softmax(dim=-1)
+        return [rounded(math.exp(log)) for log in log_probabilities[:, answer_ids].amax(dim=-1).tolist()]
+
+    with bench.contexts.borrow_copy(ids[: span.start]) as context:
+        yield from silently(bench.catch_up(context, ids[: span.start]))
+        clean = context.continuations(torch.tensor([ids[span.start :]]), range(bench.model.n_blocks))
+        (clean_p,) = probabilities(clean[0, -1:, -1])
+        columns: list[list[float]] = []
+        for done, pos in enumerate(span):
+            trials = [_confined(edits, pos, band) for band in (*bands, None)]
+            outputs = yield from _run_trials(bench, context, ids[pos:], trials, clean[:, done : done + 1])
+            columns.append(probabilities(outputs))
+            yield Sweep(
+                turn=turn.name,
+                pos=span[-1],
+                interventions=interventions,
+                answer=spelling,
+                clean=clean_p,
+                bands=bands,
+                positions=list(span[: len(columns)]),
+                p=[column[:-1] for column in columns],
+                whole=[column[-1] for column in columns],
+            )
+            yield 1 - (1 - len(columns) / len(span)) ** 2
+            context.feed([ids[pos]], [bench.last_block])
+
+
+def _span(ask: AskSweep, turn: PastTurn) -> range:
+    source = turn.source
+    last = turn.position(source.reply - 1 if ask.pos is None else ask.pos)
+    default = min(max(source.message or source.start, last - _DEFAULT_POSITIONS + 1, 1), last)
+    span = range(default if ask.from_pos is None else ask.from_pos, last + 1)
+    if not 0 < len(span) <= MAX_POSITIONS:
+        raise SublensError(
+            f"A sweep covers 1 to {MAX_POSITIONS} positions, and {span.start} to {last} is {len(span)}. "
+            'Choose another "from_pos".'
+        )
+    return span
+
+
+def _bands(bench: Workbench, width: int | None, n_positions: int) -> list[list[int]]:
+    layers = [layer for layer in bench.editor.directions.layers if layer < bench.last_block] or [bench.last_block]
+    width = width or math.ceil(len(layers) / (16 if n_positions <= _FINE_POSITIONS else 8))
+    return [layers[first : first + width] for first in range(0, len(layers), width)]
+
+
+def _confined(edits: Edits, pos: int, band: list[int] | None) -> Edits:
+    stack = [replace(edit, layers=band or edit.layers, positions=range(pos, pos + 1)) for edit in edits.stack]
+    return replace(edits, stack=stack)
+
+
+def _run_trials(
+    bench: Workbench, context: Context, ids: list[int], trials: list[Edits], clean: torch.Tensor
+) -> Work[torch.Tensor]:
+    """Each trial's last output, [trials, d_model]."""
+    order = sorted(range(len(trials)), key=lambda index: _first_layer(trials[index]))
+    at_once = max(bench.pacing.batch_tokens // len(ids), 1)
+    outputs: dict[int, torch.Tensor] = {}
+    for first in range(0, len(order), at_once):
+        group = order[first : first + at_once]
+        found = _branching_pass(bench, context, ids, [trials[index] for index in group], clean)
+        outputs |= dict(zip(group, found, strict=True))
+        yield None
+    return torch.stack([outputs[index] for index in range(len(trials))])
+
+
+def _branching_pass(
+    bench: Workbench, context: Context, ids: list[int], trials: Sequence[Edits], clean: torch.Tensor
+) -> torch.Tensor:
+    """Trials come by their first layer. Below it they equal the clean run, so they share one row, the last."""
+    here = range(len(context.ids), len(context.ids) + 1)
+    edits = [trial.block_edit(here, clean) for trial in trials]
+    starts = [_first_layer(trial) for trial in trials]
+    # A block that borrows an earlier one's keys needs as many rows of them as it has itself.
+    can_grow = not getattr(bench.model.config, "num_kv_shared_layers", 0)
+    rows = [
+        min(1 + sum(start < block for start in starts), len(trials)) if can_grow else len(trials)
+        for block in range(bench.model.n_blocks)
+    ]
+    rows_after = [*rows[1:], len(trials)]
+
+    def branch(layer: int, residuals: torch.Tensor) -> torch.Tensor:
+        residuals = torch.cat([residuals, residuals[-1:].expand(rows_after[layer] - len(residuals), -1, -1)])
+        for row, edit in enumerate(edits):
+            if starts[row] <= layer:
+                residuals[row : row + 1, :1] = edit(layer, residuals[row : row + 1, :1])
+        return residuals
+
+    return context.continuations(torch.tensor([ids] * rows[0]), [bench.last_block], branch, rows)[:, -1, 0]
+
+
+def _first_layer(trial: Edits) -> int:
+    return min(edit.layers[0] for edit in trial.stack)

@@ -1,0 +1,42 @@
+"""Says in a sentence whether an effect is the edit's own."""
+
+from typing import Literal
+
+from sublens.session.answers import AnswerEffect, Damage
+
+_DAMAGE_NATS = 0.5
+_LEAST_CHANGE = 0.05
+_CONTROL_SHARE = 0.5  # A control that gets this much of the way explains the change.
+
+Verdict = Literal["specific", "unspecific", "damaged", "none"]
+
+
+def judge(answers: list[AnswerEffect], damage: Damage) -> tuple[Verdict, str]:
+    if damage.edited - damage.clean > _DAMAGE_NATS:
+        return "damaged", (
+            f"The edit damages the model: its loss on an unrelated passage rises from {damage.clean:.2f} to "
+            f"{damage.edited:.2f} nats. Lower the strength before reading anything into the change."
+        )
+    # A rise comes first, since any disturbance can lower the clean answer.
+    moved = sorted(
+        (answer for answer in answers if abs(_change(answer)) >= _LEAST_CHANGE),
+        key=lambda answer: (_change(answer) < 0, -abs(_change(answer))),
+    )
+    if not moved:
+        return "none", f"The edit moves no answer here by as much as {_LEAST_CHANGE * 100:.0f} points."
+    for answer in moved:
+        if all((control - answer.clean) / _change(answer) < _CONTROL_SHARE for control in answer.controls):
+            return "specific", f"{_describe(answer)}, so the change belongs to this edit."
+    return "unspecific", f"{_describe(moved[0])}, so a push of this size is enough to explain it."
+
+
+def _change(answer: AnswerEffect) -> float:
+    return answer.edited - answer.clean
+
+
+def _describe(answer: AnswerEffect) -> str:
+    word = answer.spelling.word.lstrip("␣") or answer.spelling.word
+    return (
+        f'"{word}" goes from {answer.clean:.1%} to {answer.edited:.1%}. Random edits of equal norm leave it at '
+        f"{min(answer.controls):.1%} to {max(answer.controls):.1%}"
+    )

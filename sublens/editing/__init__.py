@@ -1,0 +1,1 @@
+"""Edits of the residual stream: swap, steer and ablate."""

@@ -1,0 +1,35 @@
+"""The parts that a turn and a question both work with."""
+
+from collections.abc import Iterator
+
+from sublens.editing.editor import Editor
+from sublens.lens.lens import Lens
+from sublens.model.anatomy import Model
+from sublens.model.cache import Context
+from sublens.model.pacing import Pacing
+from sublens.model.pool import ContextPool
+from sublens.model.vocabulary import Vocabulary
+from sublens.reading.lenses import Lenses
+from sublens.reading.spelling import Speller
+from sublens.reading.words import Lexicons
+
+
+class Workbench:
+    def __init__(self, model: Model, lens: Lens, layers: list[int], second_lens: Lens | None) -> None:
+        self.model = model
+        self.last_block = model.n_blocks - 1
+        self.vocabulary = Vocabulary(model.tokenizer)
+        self.lexicons = Lexicons(model, self.vocabulary)
+        self.speller = Speller(model, self.vocabulary, self.lexicons.english)
+        self.lenses = Lenses(model, lens, second_lens, layers)
+        self.editor = Editor(model, lens, self.speller)
+        self.contexts = ContextPool(model)
+        self.pacing = Pacing(model)
+
+    def catch_up(self, context: Context, ids: list[int]) -> Iterator[float]:
+        """Takes in those of the ids that the context lacks, and after each step gives the share that is done."""
+        first = len(context.ids)
+        for chunk in self.pacing.chunks(first, len(ids)):
+            context.feed(ids[chunk.start : chunk.stop], [self.last_block])
+            yield (chunk.stop - first) / (len(ids) - first)
+        context.snapshot()
