@@ -8,15 +8,21 @@ import { Player } from "./state/player.js";
 import { Store } from "./state/store.js";
 import { aboutView } from "./views/about.js";
 import { cloudView } from "./views/cloud.js";
+import { compareView } from "./views/compare.js";
 import { composerView } from "./views/composer.js";
 import { countersView } from "./views/counters.js";
+import { editorView } from "./views/editor.js";
 import { figuresView } from "./views/figures.js";
+import { gridView } from "./views/grid.js";
 import { inspectorView } from "./views/inspector.js";
 import { keyboardView } from "./views/keyboard.js";
 import { ledgerView } from "./views/ledger.js";
 import { mindView } from "./views/mind.js";
 import { openView } from "./views/open.js";
+import { pathsView } from "./views/paths.js";
+import { pinsView } from "./views/pins.js";
 import { placeholderView } from "./views/placeholder.js";
+import { rereadingView } from "./views/rereading.js";
 import { ribbonView } from "./views/ribbon.js";
 import { settingsView } from "./views/settings.js";
 import { shareView } from "./views/share.js";
@@ -35,7 +41,8 @@ import { wordsView } from "./views/words.js";
  * @typedef {(app: App) => (() => void) | void} View
  */
 
-/** @type {View[]} The ledger and the transcript force a layout, which is cheapest before any change or after all. */
+/** @type {View[]} The ledger and the transcript force a layout, which is cheapest before any change or after all.
+ * Views that ask the model are served in this order. */
 const VIEWS = [
   settingsView,
   shellView,
@@ -56,7 +63,13 @@ const VIEWS = [
   placeholderView,
   timelineView,
   cloudView,
+  editorView,
+  pinsView,
+  pathsView,
+  gridView,
+  compareView,
   terrainView,
+  rereadingView,
   transcriptView,
 ];
 
@@ -86,7 +99,7 @@ async function start({ chat, recordings }) {
 
   const hasServer = await chat.start();
   if (url) return;
-  if (hasServer) recordings.followFrameLink();
+  if (hasServer) recordings.followLink();
   else await recordings.openUrl(DEMOS[0].url, location.hash);
 }
 

@@ -120,7 +120,7 @@ def test_a_phone_has_room_for_the_transcript_and_sharp_canvases(scripted):
     server.send(*story.first_turn())
     expect(page.locator(".summary")).to_be_attached()
     assert page.locator("#transcript").bounding_box()["height"] >= 220
-    assert page.locator("#threads").evaluate("(canvas) => canvas.width / canvas.clientWidth") == 2
+    assert page.locator(".threads").evaluate("(canvas) => canvas.width / canvas.clientWidth") == 2
     button(page, "Top of mind").tap()
     page.locator("#ranking button", has_text="stuff").tap()
     expect(page.locator("#inspected")).to_have_text("stuff")

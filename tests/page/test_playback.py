@@ -175,7 +175,7 @@ def test_the_keyboard_drives_everything(replay):
         page.keyboard.press("Tab")
         if page.evaluate("document.activeElement.matches('.word')"):
             break
-    expect(page.locator("#profile span").first).to_be_visible()
+    expect(page.locator(".profile span").first).to_be_visible()
     page.keyboard.press("Space")
     expect(page.locator("#inspected")).to_have_text("planet")
     page.keyboard.press("Escape")

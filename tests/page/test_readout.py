@@ -11,7 +11,7 @@ from tests.page.story import HELLO, turn
 def test_a_paused_frame_shows_its_own_words_on_their_peak_layers(replay):
     page = replay(story.WEBS)
     expect_cloud(page, "stuff", "spider", "animals", "legs", "which", "however")
-    rails = page.locator("#rails span")
+    rails = page.locator(".rails span")
     expect(rails).to_have_text([str(layer) for layer in story.LAYERS])
     for text, layer in {"spider": 23, "animals": 8, "legs": 26}.items():
         name, rail = word(page, text).locator("b").bounding_box(), rails.nth(story.LAYERS.index(layer)).bounding_box()
@@ -81,16 +81,16 @@ def test_hovering_shows_the_layer_profile_and_never_a_zero(replay):
     page = replay(story.WEBS)
     word(page, "spider").hover()
     for layer, reading in {8: "not recorded", 11: "0.002%", 20: "5%", 26: "40%"}.items():
-        expect(page.locator(f'#profile [data-layer="{layer}"]')).to_have_text(reading)
+        expect(page.locator(f'.profile [data-layer="{layer}"]')).to_have_text(reading)
     page.locator("#top h1").hover()
-    expect(page.locator("#profile span")).to_have_count(0)
+    expect(page.locator(".profile span")).to_have_count(0)
 
 
 def test_a_probability_rounded_to_zero_by_the_original_is_shown_as_a_bound(replay):
     events = [HELLO, *turn(["Hm"], [], {"Hm": {"moth": {4: 0.0, 8: 0.5}}})]
     page = replay(3, story.as_original(events))
     word(page, "moth").hover()
-    expect(page.locator('#profile [data-layer="4"]')).to_have_text("<0.001%")
+    expect(page.locator('.profile [data-layer="4"]')).to_have_text("<0.001%")
 
 
 INK = """(canvas, [x, y]) =>

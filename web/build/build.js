@@ -43,6 +43,7 @@ emit({ ...(await protocolFiles(root)), ...emojiFile() });
 const parts = {
   notice: `<!-- Generated from web/ by \`npm run build\`. Do not edit.\n\n${read("web/NOTICE.txt")}-->`,
   icons: read("web/icons.svg"),
+  stage: read("web/stage.html"),
   dialogs: read("web/dialogs.html"),
   style: `<style>\n${await bundle("web/styles/main.css")}</style>`,
   script: `<script>\n"use strict";\n${await bundle("web/main.js")}</script>`,

@@ -3,6 +3,7 @@
 /** @import { Session, SessionEvent } from "../state/session.js" */
 /** @import { Store } from "../state/store.js" */
 /** @import { Socket } from "./socket.js" */
+import { entryOf } from "../state/lists.js";
 import { sourceOf } from "../state/questions.js";
 import { isAnswer } from "../state/session.js";
 
@@ -58,17 +59,30 @@ export class Asker {
     const { session } = this.store.state;
     const waiting = [this.#current, ...this.#queue].some((job) => job && keyOf(job.question) === keyOf(question));
     if (session && !waiting) this.#queue.push({ session, question, byHand: true });
-    this.store.update();
+    this.store.update({ refusal: null });
   }
 
-  /** Stops the question in flight. What has arrived of its answer stays. */
-  cancel() {
-    if (this.#current) this.socket.send({ type: "cancel" });
+  /**
+   * The question of this kind that was clicked for and is not yet answered, if any.
+   * @param {Question["type"]} type
+   */
+  awaited(type) {
+    return [this.#current, ...this.#queue].find((job) => job?.byHand && job.question.type === type)?.question;
+  }
+
+  /**
+   * Stops such questions. What has arrived of an answer stays.
+   * @param {Question["type"]} type
+   */
+  cancel(type) {
+    this.#queue = this.#queue.filter(({ question }) => question.type !== type);
+    if (this.#current?.question.type === type) this.socket.send({ type: "cancel" });
+    this.store.update();
   }
 
   /** Clears the way for a chat. The need will be asked for again after it. */
   giveWay() {
-    if (!this.#current?.byHand) this.cancel();
+    if (this.#current && !this.#current.byHand) this.socket.send({ type: "cancel" });
   }
 
   /** The server has gone, and the next one may answer what this one would not. */
@@ -104,8 +118,7 @@ export class Asker {
 
   /** @type {(job: Job, reason: "complete" | "cancelled" | "pending") => void} */
   #finish({ session, question }, reason) {
-    const closed = this.#closed.get(session) ?? new Set();
-    this.#closed.set(session, closed);
+    const closed = entryOf(this.#closed, session, () => new Set());
     if (reason !== "cancelled") closed.add(keyOf(question));
     if (reason === "pending") {
       setTimeout(() => {

@@ -1,9 +1,12 @@
 // A conversation with the live model: requests out, events into the session and the archive.
-/** @import { Hello } from "../generated/protocol" */
+/** @import { Chat as ChatRequest, Error as Refusal, Hello, Intervention } from "../generated/protocol" */
 /** @import { Player } from "../state/player.js" */
 /** @import { SessionEvent, Turn } from "../state/session.js" */
-/** @import { Store } from "../state/store.js" */
-import { chatRequest } from "../state/request.js";
+/** @import { State, Store } from "../state/store.js" */
+import { draftAfterRefusal, editsOf } from "../state/edits.js";
+import { changes } from "../state/memo.js";
+import { chatRequest, extrasOf, rerunRequest } from "../state/request.js";
+import { DEFAULT_SELECTION, parseSelection, selectionParameters } from "../state/selection.js";
 import { Session, sameInstrument } from "../state/session.js";
 import { Archive } from "./archive.js";
 import { Asker } from "./asker.js";
@@ -13,6 +16,7 @@ import { Socket } from "./socket.js";
 const ANNOUNCE_EVERY_MS = 100;
 
 const tabsChat = remembered("sessionStorage", "chat", "");
+const tabsSelection = remembered("sessionStorage", "selection", "");
 
 export class Chat {
   /** The tab's own session. It goes on recording while a file is on show. @type {Session | null} */
@@ -20,8 +24,8 @@ export class Chat {
   #id = "";
   /** @type {ReturnType<typeof setTimeout> | undefined} */
   #announcement;
-  /** @type {(() => void) | undefined} */
-  #onAccepted;
+  /** @type {{onAccepted?: () => void, onRefused?: (error: Refusal) => void}} */
+  #sent = {};
   /** @type {(found: boolean) => void} */
   #onFirstTry = () => {};
 
@@ -47,6 +51,12 @@ export class Chat {
       },
     });
     this.asker = new Asker(store, this.socket, (session, event) => this.#keep(session, event));
+    const selectionChanged = changes();
+    store.subscribe(() => {
+      if (!this.#session || store.state.session !== this.#session) return;
+      const selection = `${selectionParameters(store.state)}`;
+      if (selectionChanged(selection)) tabsSelection.set(selection);
+    });
   }
 
   /**
@@ -73,15 +83,33 @@ export class Chat {
   /**
    * @param {string} text
    * @param {Turn | null} parent
-   * @param {() => void} [onAccepted] Until then the caller keeps the text, since the server may refuse it.
+   * @param {object} [options]
+   * @param {Intervention[]} [options.edits] By default, those in force on the parent.
+   * @param {() => void} [options.onAccepted] Until then the caller keeps the text, since the server may refuse it.
    */
-  send(text, parent, onAccepted) {
+  send(text, parent, { edits = editsOf(parent), onAccepted } = {}) {
     const { settings, link } = this.store.state;
     if (!this.canSend || !link.hello) return;
-    this.#onAccepted = onAccepted;
-    this.asker.giveWay();
-    this.socket.send(chatRequest(text, parent, settings, link.hello));
-    this.store.update({ pending: { text, queued: false }, notice: null });
+    this.#sent = { onAccepted };
+    this.#request(chatRequest(text, parent, settings, link.hello), text, edits);
+  }
+
+  /**
+   * Runs the turn again as a branch with these edits, and compares the two.
+   * @type {(turn: Turn, edits: Intervention[]) => void}
+   */
+  rerun(turn, edits) {
+    const { store } = this;
+    const { settings, link } = store.state;
+    if (!this.canSend || !link.hello) return;
+    /** @param {Refusal} error */
+    const onRefused = (error) =>
+      store.update({ draft: draftAfterRefusal(turn, edits, error.word), refusal: { question: null, error } });
+    this.#sent = {
+      onAccepted: () => store.update({ draft: null, refusal: null, word: null, view: "compare" }),
+      onRefused: edits.length ? onRefused : undefined,
+    };
+    this.#request(rerunRequest(turn, settings, link.hello), turn.user.text, edits);
   }
 
   stop() {
@@ -97,8 +125,10 @@ export class Chat {
   }
 
   /** Leaves a recording for the tab's own chat. */
-  show() {
-    this.player.load(this.#session, null);
+  show(notice = /** @type {State["notice"]} */ (null)) {
+    const selection = parseSelection(new URLSearchParams(tabsSelection.get()));
+    this.store.update({ ...DEFAULT_SELECTION, ...selection });
+    this.player.load(this.#session, null, notice);
   }
 
   /** @param {string} id */
@@ -118,12 +148,19 @@ export class Chat {
     await this.archive.remove(id);
   }
 
+  /** @type {(request: ChatRequest, text: string, edits: Intervention[]) => void} */
+  #request(request, text, edits) {
+    this.asker.giveWay();
+    this.socket.send({ ...request, ...extrasOf(this.store.state, edits) });
+    this.store.update({ pending: { text, queued: false }, notice: null });
+  }
+
   /** @param {string} id */
   async #restore(id) {
     const session = await this.archive.load(id).catch(this.archive.onFailure);
     if (!session) return;
     this.#adopt(id, session);
-    if (this.store.state.recording === null) this.player.load(session, null, this.store.state.notice);
+    if (this.store.state.recording === null) this.show(this.store.state.notice);
   }
 
   /** @param {Hello} hello */
@@ -145,7 +182,7 @@ export class Chat {
     const text = "The server now runs another model or lens, so this is a new chat. The last one is under Open.";
     const notice = this.#session?.turns.length ? { text, isError: false } : this.store.state.notice;
     this.#begin(hello);
-    if (this.store.state.recording === null) this.player.load(this.#session, null, notice);
+    if (this.store.state.recording === null) this.show(notice);
   }
 
   /** @param {SessionEvent} event */
@@ -161,7 +198,9 @@ export class Chat {
     } else if (event.type === "user" || running) {
       this.#record(event);
     } else if (event.type === "error" && link.stage === "ready") {
-      store.update({ pending: null, notice: { text: event.message, isError: true } });
+      store.update({ pending: null });
+      if (pending && this.#sent.onRefused) this.#sent.onRefused(event);
+      else store.complain(event.message);
     } else if (event.type === "error") {
       store.update({ link: { stage: "failed", error: event.message } });
     }
@@ -189,7 +228,7 @@ export class Chat {
     if (event.type === "frame") return this.#announceFrames();
     this.store.update({ pending: null, running: turn.done ? null : turn });
     if (event.type !== "user") return;
-    this.#onAccepted?.();
+    this.#sent.onAccepted?.();
     if (this.store.state.session === session) this.player.cue(turn);
   }
 }

@@ -1,4 +1,5 @@
 // The recordings in demo/, made by demo/record.py. A page with no server plays the first.
+/** @type {{url: string, title: string, hash?: string}[]} `hash` is the view that it opens on. */
 export const DEMOS = [
   { url: "demo/unsaid.json", title: "Paris and spiders, never said" },
   { url: "demo/rome.json", title: "Holds Rome, says the euro" },

@@ -1,7 +1,6 @@
 // Session files: from a disk, an address or the page's own slot. The rules are those of sublens/session/files.py.
-/** @import { Hello } from "../generated/protocol" */
-/** @import { SessionEvent } from "../state/session.js" */
 import { Session } from "../state/session.js";
+import { consistencyCheck } from "./consistency.js";
 import { FORMAT, fieldProblem } from "./schema.js";
 
 const MAX_MEGABYTES = 256;
@@ -28,42 +27,20 @@ function parseJson(text, name) {
   }
 }
 
-/** @type {(event: SessionEvent, hello: Hello, inTurn: boolean) => string | null} */
-function placeProblem(event, hello, inTurn) {
-  if (event.type === "hello") {
-    if (!event.layers.length) return "it lists no layers";
-    if (event.model !== hello.model || `${event.layers}` !== `${hello.layers}`) {
-      return "it changes the model or its layers";
-    }
-  }
-  if ((event.type === "frame" || event.type === "done") && !inTurn) return "it belongs to no turn";
-  if (event.type !== "frame") return null;
-  for (const { w, p, prof } of event.thoughts) {
-    if (!prof.length || prof.some((reading) => !hello.layers.includes(reading[0]))) {
-      return `"${w}" is not on the layers of this session`;
-    }
-    if (p < 0 || p > 1 || prof.some((reading) => reading[1] < 0 || reading[1] > 1)) {
-      return `"${w}" has a probability outside 0 to 1`;
-    }
-  }
-  return null;
-}
-
 /** @type {(text: string, name: string) => Session} */
 export function parseSession(text, name) {
   const items = parseJson(text, name);
   if (!Array.isArray(items)) throw new Error(`${name} is not a session: it holds JSON, but not a list of events.`);
-  const events = items.filter((item) => item?.type !== "status");
+  const events = items.filter((item) => item?.type !== "status" && item?.type !== "answered");
   const [hello] = events;
   if (hello?.type !== "hello") throw new Error(`${name} is not a session: it does not start with a "hello" event.`);
   if (hello.format > FORMAT) {
     throw new Error(`${name} is in format ${hello.format}, and this Sublens reads up to ${FORMAT}. Update Sublens.`);
   }
-  let inTurn = false;
+  const misfit = consistencyCheck(hello);
   events.forEach((event, i) => {
-    const problem = fieldProblem(event) ?? placeProblem(event, hello, inTurn);
+    const problem = fieldProblem(event) ?? misfit(event);
     if (problem) throw new Error(`${name} is damaged at event ${i + 1}: ${problem}.`);
-    if (event.type === "user" || event.type === "done") inTurn = event.type === "user";
   });
   const session = Session.from(events);
   if (!session.turns.length) throw new Error(`${name} is a session with no turns: there is nothing to play.`);

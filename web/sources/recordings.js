@@ -2,6 +2,7 @@
 /** @import { Player } from "../state/player.js" */
 /** @import { Session } from "../state/session.js" */
 /** @import { Store } from "../state/store.js" */
+import { parseSelection } from "../state/selection.js";
 import { DEMOS } from "./demos.js";
 import { fetchSession, parseSession, readSession } from "./file.js";
 
@@ -14,7 +15,7 @@ export class Recordings {
   constructor(store, player) {
     this.store = store;
     this.player = player;
-    addEventListener("hashchange", () => this.followFrameLink());
+    addEventListener("hashchange", () => this.followLink());
     store.subscribe(() => {
       if (this.#addressed && store.state.session !== this.#addressed) this.#setAddress(null, "");
     });
@@ -32,23 +33,33 @@ export class Recordings {
 
   /** @type {(url: string, hash?: string) => Promise<void>} */
   async openUrl(url, hash = "") {
-    const title = DEMOS.find((demo) => demo.url === url)?.title ?? url.slice(url.lastIndexOf("/") + 1);
+    const demo = DEMOS.find((candidate) => candidate.url === url);
+    const title = demo?.title ?? url.slice(url.lastIndexOf("/") + 1);
     const session = await this.#show(title, () => fetchSession(url));
     if (!session) return;
-    this.#setAddress(session, `?${new URLSearchParams({ replay: url })}`.replaceAll("%2F", "/") + hash);
-    this.followFrameLink();
+    this.#setAddress(
+      session,
+      `?${new URLSearchParams({ replay: url })}`.replaceAll("%2F", "/") + (hash || demo?.hash || ""),
+    );
+    this.followLink();
   }
 
   /** @param {string} text */
   async openEmbedded(text) {
     this.#addressed = await this.#show("This page", async () => parseSession(text, "This page's session"));
-    this.followFrameLink();
+    this.followLink();
   }
 
-  followFrameLink() {
-    const wanted = new URLSearchParams(location.hash.slice(1)).get("frame");
+  followLink() {
+    const parameters = new URLSearchParams(location.hash.slice(1));
+    const wanted = parameters.get("frame");
     const moments = this.store.state.session?.moments;
-    if (wanted === null || !moments?.length) return;
+    if (!moments?.length) return;
+    this.store.update({
+      ...parseSelection(parameters),
+      ...(parameters.get("word") && { word: parameters.get("word") }),
+    });
+    if (wanted === null) return;
     const moment = /^\d+$/.test(wanted) ? moments[Number(wanted)] : undefined;
     this.player.seek(moment ?? moments[moments.length - 1]);
     if (!moment) this.store.complain(`There is no frame ${wanted}: they run from 0 to ${moments.length - 1}.`);

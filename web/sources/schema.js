@@ -26,7 +26,7 @@ function compile(node) {
   }
   if (node.enum) return (value) => (node.enum.includes(value) ? null : ` should be one of ${node.enum.join(", ")}`);
   const [name, test] = TYPES[node.type];
-  const inside = node.properties ? compileFields(node) : node.type === "array" ? compileItems(node) : () => null;
+  const inside = node.properties ? compileFields(node) : (INSIDES[node.type]?.(node) ?? (() => null));
   return (value) => (test(value) ? inside(value) : ` should be ${name}`);
 }
 
@@ -55,6 +55,21 @@ function compileItems({ items, prefixItems }) {
     return null;
   };
 }
+
+/** An object with keys of its own choosing. @type {(node: any) => Check} */
+function compileValues({ additionalProperties }) {
+  const check = compile(additionalProperties);
+  return (value) => {
+    for (const key of Object.keys(value)) {
+      const problem = check(value[key]);
+      if (problem) return `.${key}${problem}`;
+    }
+    return null;
+  };
+}
+
+/** @type {Record<string, (node: any) => Check>} */
+const INSIDES = { array: compileItems, object: compileValues };
 
 const CHECKS = new Map(
   Object.entries(schema.properties.event.discriminator.mapping).map(([type, $ref]) => [type, compile({ $ref })]),

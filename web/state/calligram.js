@@ -1,4 +1,5 @@
 // Which word, if any, has earned a calligram.
+/** @import { Optics } from "./optics.js" */
 /** @import { Moment } from "./session.js" */
 import { EMOJI_TABLE } from "../generated/emoji.js";
 import { isFiller } from "./tags.js";
@@ -13,21 +14,23 @@ const emojiFor = (word) => EMOJI.get(word) ?? EMOJI.get(word.replace(/s$/, ""));
 
 /**
  * The frame's strongest word. Filler does not break another word's run.
- * @param {Moment} moment
+ * @type {(optics: Optics, moment: Moment) => string | undefined}
  */
-function leaderOf({ frame, turn }) {
-  return frame.thoughts.find(({ w, p }) => p >= WEAKEST_DOMINANT && (emojiFor(w) || !isFiller(turn, w)))?.w;
+function leaderOf(optics, moment) {
+  return optics
+    .thoughts(moment)
+    .find(({ w, p }) => p >= WEAKEST_DOMINANT && (emojiFor(w) || !isFiller(optics, moment.turn, w)))?.w;
 }
 
 /**
  * The word that has led the five frames up to this stop, if it has an emoji.
- * @type {(stops: Moment[], stop: number) => {word: string, emoji: string} | null}
+ * @type {(optics: Optics, stops: Moment[], stop: number) => {word: string, emoji: string} | null}
  */
-export function calligramAt(stops, stop) {
+export function calligramAt(optics, stops, stop) {
   if (stop + 1 < FRAMES_TO_DOMINATE) return null;
-  const word = leaderOf(stops[stop]);
+  const word = leaderOf(optics, stops[stop]);
   const emoji = word && emojiFor(word);
   if (!word || !emoji) return null;
   const run = stops.slice(stop + 1 - FRAMES_TO_DOMINATE, stop);
-  return run.every((moment) => leaderOf(moment) === word) ? { word, emoji } : null;
+  return run.every((moment) => leaderOf(optics, moment) === word) ? { word, emoji } : null;
 }

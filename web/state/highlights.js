@@ -1,6 +1,6 @@
 // What stands out in a turn: its strongest unspoken words, and the words that it held longest before saying them.
 /** @import { Moment } from "./session.js" */
-import { perTurn } from "./session.js";
+import { perReadout } from "./session.js";
 import { isFiller, tagOf } from "./tags.js";
 import { isFoldable } from "./timeline.js";
 import { stemOf } from "./vocabulary.js";
@@ -18,17 +18,17 @@ const WEAKEST_UNSPOKEN = 0.005;
 const WEAKEST_PLAN = 0.05;
 const SHORTEST_LEAD = 2;
 
-export const highlightsOf = perTurn((turn) => {
+export const highlightsOf = perReadout((optics, turn) => {
   /** @type {Map<string, Highlight>} */
   const unspoken = new Map();
   /** @type {Map<string, Highlight>} */
   const planned = new Map();
   for (const moment of turn.moments) {
     if (isFoldable(moment)) continue;
-    for (const { w: word, p } of moment.frame.thoughts) {
-      if (p < WEAKEST_UNSPOKEN || isFiller(turn, word)) continue;
+    for (const { w: word, p } of optics.thoughts(moment)) {
+      if (p < WEAKEST_UNSPOKEN || isFiller(optics, turn, word)) continue;
       const stem = stemOf(word);
-      const { kind, said } = tagOf(moment, word);
+      const { kind, said } = tagOf(optics, moment, word);
       const lead = said ? said.step - moment.step : 0;
       if (kind === "never" && p > (unspoken.get(stem)?.p ?? 0)) unspoken.set(stem, { word, p, moment, lead });
       // Guessing the rest of the user's message is no plan.

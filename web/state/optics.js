@@ -25,11 +25,19 @@ export class Optics {
   }
 
   /**
+   * Whether the turn's own frames were read this way.
+   * @param {Turn} turn
+   */
+  isLive(turn) {
+    return this.lens === "main" && vocabularyOf(turn) === this.vocabulary;
+  }
+
+  /**
    * The moment's readout. `cells` has an entry for each of `layers[depth]`.
    * @type {(moment: Moment, depth?: Depth) => Pick<Frame, "thoughts" | "cells" | "next"> | undefined}
    */
   at({ turn, frame }, depth = "shown") {
-    const live = depth === "shown" && this.lens === "main" && vocabularyOf(turn) === this.vocabulary;
+    const live = depth === "shown" && this.isLive(turn);
     if (live && (frame.cells || !turn.answers.count)) return frame;
     const asked = turn.answers.readings(this.lens, this.layers[depth], this.vocabulary)?.get(frame.pos ?? -1);
     return asked ?? (live ? frame : undefined);

@@ -1,8 +1,9 @@
 // Moves the cursor. Playing, stepping, scrubbing and following the model are all the same seek.
 /** @import { Moment, Session, Turn } from "./session.js" */
 /** @import { State, Store } from "./store.js" */
+import { historyOf } from "./mentions.js";
+import { selectionFor } from "./selection.js";
 import { newestLeaf, pathTo } from "./session.js";
-import { historyOf } from "./tags.js";
 
 export const SPEEDS = [0.5, 1, 2, 4];
 const TOKENS_PER_SECOND = 4;
@@ -26,7 +27,9 @@ export class Player {
     // Indexes the text now, so that the first long seek does not have to.
     if (leaf) historyOf(leaf);
     const mode = recording === null ? "paused" : "playing";
-    this.store.update({ session, recording, leaf, cursor: null, word: null, mode, notice });
+    const selection = session && recording !== null && selectionFor(session);
+    const cleared = { cursor: null, word: null, span: null, draft: null, refusal: null };
+    this.store.update({ ...selection, ...cleared, session, recording, leaf, mode, notice });
     this.#moveTo(recording === null ? Number.POSITIVE_INFINITY : 0);
   }
 
@@ -71,7 +74,7 @@ export class Player {
    * @param {Turn} leaf
    */
   cue(leaf) {
-    this.store.update({ leaf, cursor: null, mode: this.store.state.mode === "live" ? "live" : "playing" });
+    this.store.update({ leaf, cursor: null, span: null, mode: this.store.state.mode === "live" ? "live" : "playing" });
   }
 
   get isMoving() {

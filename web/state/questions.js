@@ -2,6 +2,7 @@
 /** @import { AskEffect, AskRead, AskSweep, AskTerrain, AskWatch, Source } from "../generated/protocol" */
 /** @import { Depth, Optics } from "./optics.js" */
 /** @import { Moment, Turn } from "./session.js" */
+import { perReadout } from "./session.js";
 
 /** @typedef {AskRead | AskWatch | AskEffect | AskSweep | AskTerrain} Question */
 
@@ -58,4 +59,14 @@ export function missingWatch(moments, optics, words, depth = "shown") {
   const lacking = (/** @type {Moment} */ moment) => words.filter((word) => !optics.track(moment, word, depth));
   const gap = firstGap(moments, (moment) => lacking(moment).length > 0, MOST_WATCHED);
   return gap && { type: "watch", ...gap.range, lens: optics.lens, layers: depth, words: lacking(gap.first) };
+}
+
+const missingThoughts = perReadout((optics, turn) => missingReading(turn.moments, optics));
+
+/**
+ * What it takes to show whole turns through some lenses.
+ * @type {(turns: Turn[], lenses: Optics[]) => Generator<AskRead | null>}
+ */
+export function* rereadings(turns, lenses) {
+  for (const turn of turns) for (const optics of lenses) if (!optics.isLive(turn)) yield missingThoughts(optics, turn);
 }

@@ -1,10 +1,11 @@
 // Plain facts about one frame's readout.
-/** @import { Hello, Thought } from "../generated/protocol" */
+/** @import { Thought } from "../generated/protocol" */
+/** @import { Optics } from "./optics.js" */
 /** @import { Moment } from "./session.js" */
 
 /**
  * The layer at which the word is most probable.
- * @param {Thought} thought
+ * @param {Pick<Thought, "prof">} thought
  */
 export function peakLayer(thought) {
   let best = thought.prof[0];
@@ -14,23 +15,36 @@ export function peakLayer(thought) {
 
 /**
  * Undefined means "not recorded", which is not zero.
- * @type {(moment: Moment, word: string) => Thought | undefined}
+ * @type {(optics: Optics, moment: Moment, word: string) => Thought | undefined}
  */
-export function thoughtAt(moment, word) {
-  return moment.frame.thoughts.find((thought) => thought.w === word);
-}
-
-/** @type {(thought: Thought | undefined, layer: number) => number | undefined} */
-export function probabilityAt(thought, layer) {
-  return thought?.prof.find((reading) => reading[0] === layer)?.[1];
+export function thoughtAt(optics, moment, word) {
+  return optics.thoughts(moment).find((thought) => thought.w === word);
 }
 
 /**
- * Whether the lens was fitted on no such position.
- * @type {(moment: Moment, hello: Hello) => boolean}
+ * All that is known of a word at one token: every layer if it was watched, else those where it was among the strongest.
+ * @typedef {Pick<Thought, "p" | "prof"> & {ranks?: number[]}} Profile `ranks` go with `prof`.
+ * @type {(optics: Optics, moment: Moment, word: string, watchedAs: string | undefined) => Profile | undefined}
  */
-export function isExtrapolated({ frame: { pos } }, { lens }) {
-  return pos != null && lens?.positions != null && (pos < lens.positions[0] || pos > lens.positions[1]);
+export function profileAt(optics, moment, word, watchedAs) {
+  const track = watchedAs === undefined ? undefined : optics.track(moment, watchedAs);
+  if (!track) return thoughtAt(optics, moment, word);
+  return { p: Math.max(...track.p), prof: track.p.map((p, i) => [optics.layers.shown[i], p]), ranks: track.rank };
+}
+
+/**
+ * The words that one readout holds and another does not. None if the other was not recorded.
+ * @type {(thoughts: Thought[], others: Thought[] | undefined) => Thought[]}
+ */
+export const onlyIn = (thoughts, others) =>
+  others ? thoughts.filter(({ w }) => !others.some((other) => other.w === w)) : [];
+
+/**
+ * Whether the lens was fitted on no such position.
+ * @type {(optics: Optics, moment: Moment) => boolean}
+ */
+export function isExtrapolated({ info }, { frame: { pos } }) {
+  return pos != null && info?.positions != null && (pos < info.positions[0] || pos > info.positions[1]);
 }
 
 /**

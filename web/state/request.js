@@ -1,5 +1,5 @@
 // What to send for a message, given the turns before it.
-/** @import { Chat, Hello, Message } from "../generated/protocol" */
+/** @import { Chat, Hello, Intervention, Message } from "../generated/protocol" */
 /** @import { Turn } from "./session.js" */
 /** @import { State } from "./store.js" */
 import { pathTo } from "./session.js";
@@ -21,4 +21,26 @@ export function chatRequest(text, parent, settings, hello) {
     if (!user.settings?.raw) messages.push({ role: "user", content: user.text }, { role: "assistant", content: reply });
   }
   return { ...request, messages: [...messages, { role: "user", content: text }] };
+}
+
+/**
+ * The turn again, with its own seed and settings. Stacked edits keep comparing with the run that the first was made on.
+ * @type {(turn: Turn, settings: State["settings"], hello: Hello) => Chat}
+ */
+export function rerunRequest({ user, parent }, settings, hello) {
+  const own = { ...settings, ...user.settings, system: user.settings?.system ?? "" };
+  return { ...chatRequest(user.text, parent, own, hello), baseline: user.baseline ?? user.turn };
+}
+
+/**
+ * What a turn records beyond the default readout. Whatever is not in use is left out, and so costs nothing.
+ * @type {(state: State, edits: Intervention[]) => Partial<Chat>}
+ */
+export function extrasOf({ pins, vocabulary, view, lens, beside }, edits) {
+  return {
+    ...(pins.length > 0 && { watch: pins }),
+    ...(vocabulary !== "english" && { vocabulary }),
+    ...(view === "grid" && (lens === "main" || beside === "main") && { grid: true }),
+    ...(edits.length > 0 && { interventions: edits }),
+  };
 }

@@ -175,17 +175,20 @@ export function sameInstrument(a, b, through) {
   return identity(a) === identity(b);
 }
 
+/** @param {Turn} turn */
+const textSize = (turn) => turn.moments.length + (turn.done ? 1 : 0);
+
 /**
  * Computes something about a turn once, and again whenever the turn has grown.
  * @template T
  * @param {(turn: Turn) => T} compute
  * @returns {(turn: Turn) => T}
  */
-export function perTurn(compute) {
+export function perTurn(compute, sizeOf = textSize) {
   /** @type {WeakMap<Turn, {size: number, value: T}>} */
   const cache = new WeakMap();
   return (turn) => {
-    const size = turn.moments.length + (turn.done ? 1 : 0);
+    const size = sizeOf(turn);
     let entry = cache.get(turn);
     if (entry?.size !== size) {
       entry = { size, value: compute(turn) };
@@ -193,4 +196,18 @@ export function perTurn(compute) {
     }
     return entry.value;
   };
+}
+
+/**
+ * The same for a turn as seen through a lens and a vocabulary, which also changes with every answer.
+ * @template T
+ * @param {(optics: Optics, turn: Turn) => T} compute
+ * @returns {(optics: Optics, turn: Turn) => T}
+ */
+export function perReadout(compute) {
+  /** @type {WeakMap<Optics, (turn: Turn) => T>} */
+  const caches = new WeakMap();
+  /** @param {Turn} turn */
+  const sizeOf = (turn) => textSize(turn) + turn.answers.count;
+  return (optics, turn) => entryOf(caches, optics, () => perTurn((one) => compute(optics, one), sizeOf))(turn);
 }

@@ -1,14 +1,20 @@
 // Everything that the page shows is a function of this state. It knows nothing of the DOM.
 /** @import { Error as Refusal, Hello, Status } from "../generated/protocol" */
-/** @import { LensName, VocabularyName } from "./optics.js" */
+/** @import { Draft } from "./edits.js" */
+/** @import { Span } from "./grid.js" */
+/** @import { LensName } from "./optics.js" */
 /** @import { Question } from "./questions.js" */
 /** @import { Moment, Session, Turn } from "./session.js" */
 
+import { pairOf } from "./comparison.js";
+import { editsOf } from "./edits.js";
 import { countBefore } from "./lists.js";
 import { memo } from "./memo.js";
 import { Optics } from "./optics.js";
+import { DEFAULT_SELECTION } from "./selection.js";
 import { sameInstrument } from "./session.js";
 import { buildTimeline, isFoldable } from "./timeline.js";
+import { wordOfToken } from "./vocabulary.js";
 import { wordRecords } from "./words.js";
 
 /**
@@ -55,13 +61,10 @@ function initialState() {
     mode: /** @type {"paused" | "playing" | "live"} */ ("paused"),
     speed: 1,
     word: /** @type {string | null} */ (null),
-    view: /** @type {"cloud" | "grid" | "paths" | "compare" | "terrain"} */ ("cloud"),
-    lens: /** @type {LensName} */ ("main"),
-    /** The lens to show side by side with it. */
-    beside: /** @type {LensName | null} */ (null),
-    vocabulary: /** @type {VocabularyName} */ ("english"),
-    /** The watched words. */
-    pins: /** @type {string[]} */ ([]),
+    ...DEFAULT_SELECTION,
+    /** The block that was dragged out on the grid. */
+    span: /** @type {Span | null} */ (null),
+    draft: /** @type {Draft | null} */ (null),
     zoomed: false,
     presenting: false,
     panel: /** @type {"chat" | "mind" | "ledger" | "words"} */ ("chat"),
@@ -74,8 +77,8 @@ function initialState() {
     running: /** @type {Turn | null} */ (null),
     /** The question that the model is working on. */
     asking: /** @type {{question: Question, status: Status | null} | null} */ (null),
-    /** The last question that it refused. */
-    refusal: /** @type {{question: Question, error: Refusal} | null} */ (null),
+    /** The last question that it refused, or with no question the edit in the draft. */
+    refusal: /** @type {{question: Question | null, error: Refusal} | null} */ (null),
     /** How far the server has got with the terrain, which it builds between questions. */
     terrainStatus: /** @type {Status | null} */ (null),
     notice: /** @type {{text: string, isError: boolean} | null} */ (null),
@@ -93,6 +96,9 @@ export class Store {
     (leaf, all, kept, _size) => buildTimeline(leaf, all, kept),
   );
   #records = memo(wordRecords);
+  #pair = memo((/** @type {Session} */ session, /** @type {Turn} */ turn, /** @type {number} */ _turns) =>
+    pairOf(session, turn),
+  );
   #matches = memo(sameInstrument);
 
   /** @param {() => void} listener */
@@ -129,12 +135,45 @@ export class Store {
   }
 
   get records() {
-    return this.#records(this.timeline.stops);
+    return this.#records(this.optics, this.timeline.stops);
+  }
+
+  /** The turn that the cursor is in, or is about to be. */
+  get turn() {
+    return this.state.cursor?.turn ?? this.state.leaf;
+  }
+
+  /** That turn and its run with other edits, if it has one. */
+  get pair() {
+    const { session } = this.state;
+    return session && this.turn && this.#pair(session, this.turn, session.turns.length);
+  }
+
+  get canCompare() {
+    return this.pair !== null || editsOf(this.turn).length > 0;
   }
 
   /** The view on the stage. */
   get view() {
-    return this.state.session ? this.state.view : "cloud";
+    const { session, view } = this.state;
+    return !session || (view === "compare" && !this.canCompare) ? "cloud" : view;
+  }
+
+  /** The pin that stands for the inspected word, whatever its case. */
+  get watchedAs() {
+    const { word, pins } = this.state;
+    if (word === null) return undefined;
+    const sameWord = (/** @type {string} */ pin) => pin.toLowerCase() === word.toLowerCase();
+    return pins.find((pin) => pin === word) ?? (this.state.vocabulary === "tokens" ? undefined : pins.find(sameWord));
+  }
+
+  /**
+   * Opens the inspector on a word, or on a raw token as the chosen vocabulary spells it.
+   * @type {(word: string, isToken?: boolean) => void}
+   */
+  inspect(word, isToken = false) {
+    const spelt = this.state.vocabulary === "tokens" ? word : isToken ? wordOfToken(word) : word.toLowerCase();
+    this.update({ word: spelt, mode: "paused" });
   }
 
   /** The chosen lens and vocabulary. */
@@ -148,6 +187,11 @@ export class Store {
     const { session, beside, vocabulary } = this.state;
     const optics = beside && session?.optics(beside, vocabulary);
     return optics && optics !== this.optics ? optics : null;
+  }
+
+  /** The lenses on show. */
+  get lenses() {
+    return this.beside ? [this.optics, this.beside] : [this.optics];
   }
 
   /** Whether a server is there that can answer questions about the session on show. */

@@ -12,7 +12,9 @@ const FUNCTION_WORDS = new Set(
   still such than that the their theirs them themselves then there thereby therefore these they this those though
   through throughout thus too toward towards under unless until upon very via was wasn were weren what whatever when
   whenever where whereas wherever whether which while whilst who whoever whom whose why will with within without won
-  would wouldn yet you your yours yourself`.split(/\s+/),
+  would wouldn yet you your yours yourself
+  a am an as at be by do he i if in is it me my no of on or s so t to up us we
+  的 了 是 在 和 与 也 就 都 我 你 他 她 它 这 那 有 不 の は が を に で と も`.split(/\s+/),
 );
 
 const NUMBER_NAMES = `zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen
@@ -22,7 +24,28 @@ const NUMBER_NAMES = `zero one two three four five six seven eight nine ten elev
 const stems = new Map();
 
 /** @param {string} word */
-export const isFunctionWord = (word) => FUNCTION_WORDS.has(word.split("'")[0]);
+export const isPlainWord = (word) => /^[a-z][a-z'-]*$/i.test(word);
+
+/**
+ * The text of a raw token, whose white space the server has made visible.
+ * @param {string} token
+ */
+export const textOfToken = (token) => token.replaceAll("␣", " ").replaceAll("↵", "\n").replaceAll("⇥", "\t");
+
+/**
+ * A raw token as the word vocabularies would spell it.
+ * @param {string} token
+ */
+export const wordOfToken = (token) => textOfToken(token).trim().toLowerCase() || token;
+
+/**
+ * Among raw tokens, punctuation, bytes and role markers count too.
+ * @param {string} word
+ */
+export function isFunctionWord(word) {
+  if (!isPlainWord(word) && (!/[\p{L}\p{N}]/u.test(word) || /^␣?<.*>$/.test(word))) return true;
+  return FUNCTION_WORDS.has(word.replace("␣", "").split("'")[0].toLowerCase());
+}
 
 /**
  * Shared by "spider" and "Spiders", and by "eight" and "8", so that a spelling does not pass for an unspoken word.
@@ -38,13 +61,17 @@ export function stemOf(word) {
   return stem;
 }
 
+// Scripts that put no space before a word in Latin letters.
+const LETTERS = String.raw`(?:(?![\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}\p{sc=Hangul}\p{sc=Thai}ー])\p{L})+`;
+const WORD = new RegExp(String.raw`${LETTERS}(?:['’-]${LETTERS})*|\d+`, "gu");
+
 /**
  * Each word with its offset. "Isn't" and "well-known" count both whole and in their parts.
  * @param {string} text
  * @returns {Generator<[string, number]>}
  */
 export function* wordsIn(text) {
-  for (const { 0: word, index } of text.matchAll(/\p{L}+(?:['’-]\p{L}+)*|\d+/gu)) {
+  for (const { 0: word, index } of text.matchAll(WORD)) {
     yield [word, index];
     if (/['’-]/.test(word)) for (const part of word.matchAll(/\p{L}+/gu)) yield [part[0], index + part.index];
   }

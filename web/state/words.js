@@ -1,5 +1,6 @@
 // Each word's record over a whole timeline.
 /** @import { Thought } from "../generated/protocol" */
+/** @import { Optics } from "./optics.js" */
 /** @import { Moment } from "./session.js" */
 
 /**
@@ -12,14 +13,15 @@
  */
 
 /**
+ * @param {Optics} optics
  * @param {Moment[]} stops
  * @returns {Map<string, WordRecord>}
  */
-export function wordRecords(stops) {
+export function wordRecords(optics, stops) {
   /** @type {Map<string, WordRecord>} */
   const records = new Map();
   for (const moment of stops) {
-    for (const thought of moment.frame.thoughts) {
+    for (const thought of optics.thoughts(moment)) {
       const record = records.get(thought.w);
       if (record) {
         record.presence += thought.p;

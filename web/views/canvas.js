@@ -7,6 +7,7 @@ const readPalette = memo((/** @type {string | undefined} */ _theme) => {
   const value = (name) => style.getPropertyValue(`--${name}`).trim();
   return {
     text: value("text"),
+    panel: value("panel"),
     muted: value("muted"),
     line: value("line"),
     faint: value("faint"),

@@ -1,6 +1,7 @@
 // Which words the cloud shows, how large, and where.
 /** @import { Thought } from "../generated/protocol" */
 /** @import { Box } from "../state/layout.js" */
+/** @import { Optics } from "../state/optics.js" */
 /** @import { Moment } from "../state/session.js" */
 /** @import { Store } from "../state/store.js" */
 import { collide, homeOf, place, railHeights } from "../state/layout.js";
@@ -23,6 +24,7 @@ import { counted, percent, tagLabel } from "./format.js";
  * @property {Box} box
  */
 
+/** @typedef {{optics: Optics, moment: Moment}} Scene */
 /** @typedef {Pick<Placed, "box" | "fontSize" | "caption">} Fit */
 /** @typedef {ReturnType<typeof geometryOf>} Geometry */
 
@@ -90,10 +92,9 @@ function measure(thought, caption, { heights, left, right, smallest, largest, ca
 
 /**
  * Places words in order of strength. Then each gets the longest caption that the others have left room for.
- * @type {(store: Store, thoughts: Thought[], geometry: Geometry, reserved: Box[], style: Style) => Placed[]}
+ * @type {(store: Store, scene: Scene, thoughts: Thought[], geometry: Geometry, reserved: Box[], style: Style) => Placed[]}
  */
-function placeAll(store, thoughts, geometry, reserved, { tagged, numbered, packed }) {
-  const moment = /** @type {Moment} */ (store.state.cursor);
+function placeAll(store, { optics, moment }, thoughts, geometry, reserved, { tagged, numbered, packed }) {
   /** @type {Placed[]} */
   const words = [];
 
@@ -108,12 +109,12 @@ function placeAll(store, thoughts, geometry, reserved, { tagged, numbered, packe
   }
 
   thoughts.forEach((thought, rank) => {
-    const [tag, layer] = [tagOf(moment, thought.w), peakLayer(thought)];
+    const [tag, layer] = [tagOf(optics, moment, thought.w), peakLayer(thought)];
     const fullCaption = `${percent(thought.p)} ${tagLabel(tag, moment, store.state.running)}`;
     const captions = [fullCaption, percent(thought.p), ""].slice(rank < tagged ? 0 : rank < numbered ? 1 : 2);
     const closeUp = packed && thoughts.filter((other) => peakLayer(other) === layer).length >= CROWD;
     const found = fit(thought, captions, ({ x }) => (closeUp ? 0 : x));
-    const unspoken = thought.p >= WEAKEST_ACCENT && isUnspoken(moment, thought.w);
+    const unspoken = thought.p >= WEAKEST_ACCENT && isUnspoken(optics, moment, thought.w);
     if (found) words.push({ ...found, thought, moment, layer, kind: tag.kind, unspoken, fullCaption, age: 0 });
   });
   for (const word of words.filter(({ caption, fullCaption }) => caption !== fullCaption)) {
@@ -128,15 +129,13 @@ function placeAll(store, thoughts, geometry, reserved, { tagged, numbered, packe
 
 /**
  * Words that have just left the readout stay a moment where they were, if nothing needs their place.
- * @type {(store: Store, previous: Placed[], taken: Box[]) => Placed[]}
+ * @type {(store: Store, scene: Scene, previous: Placed[], taken: Box[]) => Placed[]}
  */
-function trails({ timeline, stop, state }, previous, taken) {
+function trails({ timeline, stop }, { optics, moment }, previous, taken) {
   const recent = timeline.stops.slice(Math.max(0, stop - OLDEST_TRAIL), stop).reverse();
   return previous
     .map((placed) => ({ ...placed, age: recent.indexOf(placed.moment) + 1 }))
-    .filter(
-      ({ age, thought }) => age && thought.p >= WEAKEST_TRAIL && state.cursor && !thoughtAt(state.cursor, thought.w),
-    )
+    .filter(({ age, thought }) => age && thought.p >= WEAKEST_TRAIL && !thoughtAt(optics, moment, thought.w))
     .filter(({ box }) => !taken.some((other) => collide(box, other)))
     .slice(0, MOST_TRAILS)
     .map((placed) => ({
@@ -148,14 +147,15 @@ function trails({ timeline, stop, state }, previous, taken) {
 
 /**
  * @param {Store} store
+ * @param {Scene | null} scene
  * @param {Geometry} geometry
  * @param {Placed[]} previous The words that may leave trails.
  * @param {Box | null} calligram
  */
-export function layOut(store, geometry, previous, calligram) {
-  const { cursor, word, preferences } = store.state;
-  if (!cursor || geometry.right <= geometry.left) return { words: [], note: "" };
-  const shown = shownThoughts(cursor, preferences.unspokenOnly);
+export function layOut(store, scene, geometry, previous, calligram) {
+  const { word, preferences } = store.state;
+  if (!scene?.optics.at(scene.moment) || geometry.right <= geometry.left) return { words: [], note: "" };
+  const shown = shownThoughts(scene.optics, scene.moment, preferences.unspokenOnly);
   const thoughts = shown.filter(({ w }, rank) => rank < MOST_WORDS || w === word);
   const reserved = calligram ? [calligram] : [];
 
@@ -165,7 +165,7 @@ export function layOut(store, geometry, previous, calligram) {
   /** @type {Placed[]} */
   let words = [];
   for (const style of STYLES) {
-    const attempt = placeAll(store, thoughts, geometry, reserved, style);
+    const attempt = placeAll(store, scene, thoughts, geometry, reserved, style);
     if (worth(attempt) > worth(words)) words = attempt;
     if (words.length === thoughts.length) break;
   }
@@ -173,7 +173,7 @@ export function layOut(store, geometry, previous, calligram) {
   const missing = thoughts.length - words.length;
   const nothing = preferences.unspokenOnly ? "None here" : "No words recorded";
   return {
-    words: [...words, ...trails(store, previous, [...reserved, ...words.map(({ box }) => box)])],
+    words: [...words, ...trails(store, scene, previous, [...reserved, ...words.map(({ box }) => box)])],
     note: missing ? `${missing} not drawn` : thoughts.length ? "" : nothing,
   };
 }

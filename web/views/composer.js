@@ -1,10 +1,12 @@
 // Writing, sending and stopping a message; the example prompts; and what stands in for them under a recording.
 /** @import { View } from "../main.js" */
 import { remembered } from "../sources/remembered.js";
+import { editsOf } from "../state/edits.js";
 import { examplePrompts } from "../state/examples.js";
 import { changes } from "../state/memo.js";
 import { isRaw } from "../state/request.js";
 import { byId, fill, h, setText } from "./dom.js";
+import { editName } from "./format.js";
 import { demoButtons } from "./open.js";
 
 /**
@@ -32,10 +34,11 @@ export function composerView(app) {
     event.preventDefault();
     const text = field.value;
     if (!text.trim()) return field.focus();
-    chat.send(text, store.state.leaf, () => {
+    const onAccepted = () => {
       if (field.value.startsWith(text)) field.value = field.value.slice(text.length);
       draft.set(field.value);
-    });
+    };
+    chat.send(text, store.state.leaf, { onAccepted });
   };
 
   /** @param {string} text */
@@ -52,7 +55,7 @@ export function composerView(app) {
     );
   }
 
-  const [examplesChanged, recordingChanged] = [changes(), changes()];
+  const [examplesChanged, recordingChanged, editsChanged] = [changes(), changes(), changes()];
   return () => {
     const { link, recording, pending, settings, leaf } = store.state;
     const raw = isRaw(settings, link.hello);
@@ -64,6 +67,10 @@ export function composerView(app) {
     Object.assign(byId("send"), { hidden: store.busy, disabled: !chat.canSend });
     const lost = link.stage === "lost" ? "The server is not answering. Reconnecting…" : "";
     setText(byId("waiting"), pending?.queued ? "Waiting: the model is busy with another turn." : lost);
+    if (editsChanged(editsOf(leaf))) {
+      const names = editsOf(leaf).map(editName).join(", ");
+      setText(byId("in-force"), names && `In force for the next message: ${names}`);
+    }
     if (examplesChanged(raw)) {
       field.placeholder = raw ? "Text for the model to continue" : "Ask the model something";
       fill(byId("examples"), h("h2", {}, "Try one"), ...examplePrompts(raw).map(example));

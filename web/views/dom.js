@@ -83,3 +83,11 @@ export function watchSize(element, onChange) {
   }).observe(element);
   return size;
 }
+
+/** @type {(tag: string, attributes: Record<string, string | number>, ...children: Child[]) => SVGElement} */
+export function svg(tag, attributes, ...children) {
+  const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, `${value}`);
+  fill(element, ...children);
+  return element;
+}

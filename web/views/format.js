@@ -1,8 +1,11 @@
 // The page's wording for numbers, tokens and tags.
-/** @import { Hello } from "../generated/protocol" */
-/** @import { LensName } from "../state/optics.js" */
+/** @import { Hello, Intervention, Spelling } from "../generated/protocol" */
+/** @import { LensName, Optics } from "../state/optics.js" */
 /** @import { Moment, Turn } from "../state/session.js" */
+/** @import { Store } from "../state/store.js" */
 /** @import { Tag } from "../state/tags.js" */
+import { momentAt } from "../state/comparison.js";
+import { hasSource } from "../state/questions.js";
 
 /**
  * Rounding never turns a probability into 0% or 100%.
@@ -57,4 +60,71 @@ export function lensLabel({ lens, lenses }, name) {
   if (!kind) return "lens not recorded";
   const label = LENS_KINDS[kind] ?? `${kind} lens`;
   return name === "second" && (kind === lens?.kind || kind === "logit") ? `second ${label}` : label;
+}
+
+/** @param {number} rank */
+export const rankLabel = (rank) => `rank ${rank.toLocaleString("en")}`;
+
+/** @type {(noun: string, first: number, last: number) => string} */
+export const rangeLabel = (noun, first, last) => (first === last ? `${noun} ${first}` : `${noun}s ${first}–${last}`);
+
+/**
+ * A probability with two significant digits however small it is, for comparing tiny ones.
+ * @param {number} p
+ */
+export const finePercent = (p) => (p >= 0.00001 || p <= 0 ? percent(p) : `${(p * 100).toExponential(1)}%`);
+
+/** @param {Intervention} edit */
+export function editName({ op, word, to, strength }) {
+  if (op === "swap") return `${word} → ${to}`;
+  if (op === "ablate") return `remove ${word}`;
+  return `${(strength ?? 1) < 0 ? "suppress" : "amplify"} ${word}`;
+}
+
+/** @param {Intervention} edit */
+export function editScope({ strength, layers, from_pos, to_pos }) {
+  const first = from_pos ?? 1;
+  return [
+    strength != null && `strength ${strength}`,
+    layers?.length && rangeLabel("layer", Math.min(...layers), Math.max(...layers)),
+    to_pos == null ? `from position ${first}` : rangeLabel("position", first, to_pos),
+  ]
+    .filter(Boolean)
+    .join(" · ");
+}
+
+/** @param {Spelling} spelling */
+export function spellingLabel({ tracked, split }) {
+  const tokens = tracked.join(", ");
+  if (split) return `splits into ${split.join(" · ")}; only its start is tracked: ${tokens}`;
+  return tracked.length > 1 ? `the likeliest of ${tokens}` : `the token ${tokens}`;
+}
+
+/**
+ * Why something is missing for a turn.
+ * @type {(store: Store, turn: Turn, optics: Optics, what?: string) => string}
+ */
+export function absenceLabel(store, turn, optics, what = "") {
+  const { session, running, asking } = store.state;
+  if (!session) return "";
+  const through = `the ${lensLabel(session.hello, optics.lens)}`;
+  if (store.canAsk(optics.lens) && (turn === running || hasSource(turn))) {
+    if (store.busy) return "This comes once the reply is finished.";
+    if (asking || !store.state.refusal) return "Asking the model…";
+  }
+  const subject = what || `${VOCABULARY_NAMES[optics.vocabulary]} through ${through}`;
+  return `${subject}: not recorded here${store.hasModel ? "" : ", and there is no model to ask"}.`;
+}
+
+export const VERDICTS = {
+  specific: "specific",
+  unspecific: "no better than random",
+  damaged: "model damaged",
+  none: "no effect",
+};
+
+/** @type {(turn: Turn, pos: number) => string} */
+export function positionLabel(turn, pos) {
+  const moment = momentAt(turn, pos);
+  return moment ? `after “${tokenLabel(moment)}” (position ${pos})` : `after position ${pos}`;
 }

@@ -1,22 +1,27 @@
-// The chosen word: its reading here, its peak and its history.
-/** @import { View } from "../main.js" */
+// The chosen word: its reading here, its peak and its history, and what can be done with it.
+/** @import { Intervention } from "../generated/protocol" */
+/** @import { App, View } from "../main.js" */
+/** @import { Profile } from "../state/readout.js" */
 /** @import { Moment } from "../state/session.js" */
+import { draftAdding, scopeOf } from "../state/edits.js";
 import { changes } from "../state/memo.js";
-import { peakLayer, thoughtAt } from "../state/readout.js";
+import { missingWatch } from "../state/questions.js";
+import { peakLayer, profileAt } from "../state/readout.js";
 import { tagOf } from "../state/tags.js";
+import { historyOfWord } from "../state/trace.js";
 import { beginDrawing, columnsOf, palette, surfaceKey } from "./canvas.js";
-import { byId, facts, fill, h, setText, watchSize } from "./dom.js";
-import { counted, percent, phaseOf, tagLabel, tokenLabel } from "./format.js";
+import { byId, facts, fill, h, setPressed, setText, watchSize } from "./dom.js";
+import { counted, lensLabel, percent, phaseOf, rankLabel, tagLabel, tokenLabel } from "./format.js";
+import { pinWords } from "./pins.js";
 
 /**
  * Bars from 0 to 100%. A token where the word was not recorded gets no bar, and a recorded one is never invisible.
- * @type {(size: {width: number, height: number}, stops: Moment[], word: string) => void}
+ * @type {(size: {width: number, height: number}, stops: Moment[], heights: number[]) => void}
  */
-function drawSparkline(size, stops, word) {
+function drawSparkline(size, stops, heights) {
   const context = beginDrawing(byId("sparkline", HTMLCanvasElement), size);
   for (const { x, width, start, end } of columnsOf({ first: 0, count: stops.length }, size.width, 1.5)) {
-    let highest = -1;
-    for (let stop = start; stop < end; stop++) highest = Math.max(highest, thoughtAt(stops[stop], word)?.p ?? -1);
+    const highest = Math.max(...heights.slice(start, end));
     if (highest < 0) continue;
     const height = Math.max(2, highest * size.height);
     context.fillStyle = palette()[phaseOf(stops[start])];
@@ -24,43 +29,95 @@ function drawSparkline(size, stops, word) {
   }
 }
 
-/** @type {View} */
-export function inspectorView({ store, player }) {
-  const size = watchSize(byId("sparkline"), () => store.update());
-  const toPeak = h("button", { title: "Go to the peak" });
-  toPeak.onclick = () => {
-    const record = store.records.get(store.state.word ?? "");
-    if (record) player.seek(record.moment);
+/** @param {Profile | undefined} profile */
+function readingLabel(profile) {
+  if (!profile) return "not recorded";
+  const layer = peakLayer(profile);
+  const rank = profile.ranks?.[profile.prof.findIndex((reading) => reading[0] === layer)];
+  return `${percent(profile.p)} at layer ${layer}${rank ? `, ${rankLabel(rank)}` : ""}`;
+}
+
+/** @param {App} app */
+function bindActions({ store, chat, asker }) {
+  /** @param {Intervention["op"]} op */
+  function edit(op) {
+    const { word, span, session } = store.state;
+    if (word === null || !store.turn || !session) return;
+    const scope = span?.first.turn === store.turn && scopeOf(session.hello, span);
+    const draft = draftAdding(store.turn, { op, word, ...scope });
+    if (op === "swap") store.update({ draft, refusal: null, word: null });
+    else chat.rerun(draft.turn, draft.edits);
+  }
+  const edits = /** @type {const} */ ([
+    ["swap-this", "swap"],
+    ["remove-this", "ablate"],
+    ["amplify-this", "steer"],
+  ]);
+  for (const [id, op] of edits) byId(id).onclick = () => edit(op);
+  byId("watch-this").onclick = () => {
+    const { pins, word } = store.state;
+    if (store.watchedAs === undefined) pinWords(store, [`${word}`]);
+    else store.update({ pins: pins.filter((pin) => pin !== store.watchedAs) });
   };
-  const here = h("span");
-  const standing = h("span");
+
+  /** @param {() => Moment[]} moments */
+  const watching = (moments) => () => {
+    const { watchedAs } = store;
+    return watchedAs === undefined ? [] : store.lenses.map((optics) => missingWatch(moments(), optics, [watchedAs]));
+  };
+  asker.want(watching(() => store.turn?.moments ?? []));
+  asker.want(
+    watching(() => store.timeline.stops),
+    { background: true },
+  );
+
+  return () => {
+    const { recording } = store.state;
+    const canEdit = store.hasModel && recording === null;
+    byId("watch-this").hidden = !store.hasModel;
+    setPressed(byId("watch-this"), store.watchedAs !== undefined);
+    for (const [id] of edits) Object.assign(byId(id), { hidden: !canEdit, disabled: !chat.canSend });
+  };
+}
+
+/** @type {View} */
+export function inspectorView(app) {
+  const { store, player } = app;
+  const size = watchSize(byId("sparkline"), () => store.update());
+  const renderActions = bindActions(app);
+  const toPeak = h("button", { title: "Go to the peak" });
+  const [here, hereBeside, standing] = [h("span"), h("span"), h("span")];
   byId("close-inspector").onclick = () => store.update({ word: null });
 
-  const [historyChanged, cursorChanged] = [changes(), changes()];
+  const [historyChanged, cursorChanged, actionsChanged] = [changes(), changes(), changes()];
   return () => {
-    const { word, cursor, running } = store.state;
-    const { stops } = store.timeline;
+    const { word, cursor, running, session } = store.state;
+    const { timeline, optics, beside, watchedAs } = store;
+    const { stops } = timeline;
     byId("inspector").hidden = word === null;
-    if (word === null) return;
-    if (historyChanged(word, stops, surfaceKey(size))) {
+    if (word === null || !session) return;
+    if (actionsChanged(watchedAs, store.hasModel, app.chat.canSend, session)) renderActions();
+    if (historyChanged(word, watchedAs, optics, beside, stops, surfaceKey(size))) {
+      const { heights, count, peak } = historyOfWord(optics, stops, word, watchedAs);
       const record = store.records.get(word);
-      const peak = record && `${percent(record.peak.p)} at layer ${peakLayer(record.peak)}`;
-      setText(byId("inspected"), word);
-      setText(toPeak, record ? `${peak}, on “${tokenLabel(record.moment)}”` : "");
+      setText(byId("inspected"), watchedAs ?? word);
+      setText(toPeak, peak ? `${readingLabel(peak.profile)}, on “${tokenLabel(peak.moment)}”` : "");
+      toPeak.onclick = () => peak && player.seek(peak.moment);
       const rows = facts([
         ["Here", here],
+        [beside ? lensLabel(session.hello, beside.lens) : "", beside && hereBeside],
         ["In the text", standing],
-        ["Peak", record ? toPeak : "not recorded on this branch"],
+        ["Peak", peak ? toPeak : "not recorded on this branch"],
         ["Depth", record && `${Math.round(record.peak.d * 100)}% at its peak (mean)`],
-        ["Recorded", record && `at ${counted(record.count, "token")}`],
+        [peak?.profile.ranks ? "Watched" : "Recorded", peak && `at ${counted(count, "token")}`],
       ]);
       fill(byId("inspector-facts"), ...rows);
-      drawSparkline(size, stops, word);
+      drawSparkline(size, stops, heights);
     }
-    if (cursorChanged(word, cursor, stops, running) && cursor) {
-      const thought = thoughtAt(cursor, word);
-      setText(here, thought ? `${percent(thought.p)} at layer ${peakLayer(thought)}` : "not recorded");
-      setText(standing, tagLabel(tagOf(cursor, word), cursor, running));
+    if (cursorChanged(word, watchedAs, optics, beside, cursor, stops, running) && cursor) {
+      setText(here, readingLabel(profileAt(optics, cursor, word, watchedAs)));
+      if (beside) setText(hereBeside, readingLabel(profileAt(beside, cursor, word, watchedAs)));
+      setText(standing, tagLabel(tagOf(optics, cursor, word), cursor, running));
     }
   };
 }

@@ -1,5 +1,6 @@
 // Shortcuts, and their list in the guide.
 /** @import { App, View } from "../main.js" */
+import { VIEWS } from "../state/selection.js";
 import { byId, facts, fill } from "./dom.js";
 import { openDialog, switchTheme } from "./shell.js";
 
@@ -14,8 +15,14 @@ function shortcuts({ store, player, chat }) {
     store.update({ panel: "chat", presenting: false });
     requestAnimationFrame(() => byId("message").focus());
   }
+  function watch() {
+    store.update({ view: "paths" });
+    requestAnimationFrame(() => byId("watch-word").focus());
+  }
   function backOut() {
-    if (store.state.word !== null) store.update({ word: null });
+    if (store.state.draft) store.update({ draft: null });
+    else if (store.state.span) store.update({ span: null });
+    else if (store.state.word !== null) store.update({ word: null });
     else if (store.state.presenting) store.update({ presenting: false });
     else chat.stop();
   }
@@ -25,6 +32,8 @@ function shortcuts({ store, player, chat }) {
     ["[ ]", "Step a turn", { "[": () => player.stepChapter(-1), "]": () => player.stepChapter(1) }],
     ["Home End", "First or last token", { Home: () => player.seekStop(0), End: () => player.seekStop(Infinity) }],
     ["- +", "Slower or faster", { "-": () => player.changeSpeed(-1), "+": () => player.changeSpeed(1) }],
+    ["1 to 5", "Switch the view", Object.fromEntries(VIEWS.map((view, i) => [i + 1, () => store.update({ view })]))],
+    ["W", "Watch a word", { w: watch }],
     ["L", "Live", { l: () => player.goLive() }],
     ["U", "Unspoken only", { u: flip("unspokenOnly") }],
     ["T", "Template tokens", { t: flip("showTemplate") }],
@@ -53,7 +62,7 @@ export function keyboardView(app) {
     const target = /** @type {HTMLElement} */ (event.target);
     if (key === "Tab") tabbed = true;
     if (ctrlKey || metaKey || altKey || event.defaultPrevented || document.querySelector("dialog[open]")) return;
-    if (target.matches("textarea, input[type=search]") || (tabbed && target.matches("select"))) {
+    if (target.matches("textarea, input:not([type=checkbox], [type=range])") || (tabbed && target.matches("select"))) {
       if (key === "Escape") target.blur();
       return;
     }

@@ -2,33 +2,45 @@
 /** @import { View } from "../main.js" */
 /** @import { Moment } from "../state/session.js" */
 import { changes } from "../state/memo.js";
-import { isExtrapolated } from "../state/readout.js";
+import { isExtrapolated, onlyIn } from "../state/readout.js";
 import { isUnspoken, shownThoughts } from "../state/tags.js";
 import { endsPrompt } from "../state/timeline.js";
 import { arrange, byId, classes, h, setText, watchSize } from "./dom.js";
 import { percent, phaseOf, tokenLabel } from "./format.js";
 
-const ROW_HEIGHT = 28;
+// With one lens, and with two.
+const ROW_HEIGHTS = [28, 44];
+const WORDS = 3;
 const WEAK_BELOW = 0.05;
 
-/** @param {(moment: Moment) => void} onChoose */
-function makeRow(onChoose) {
+function makeLine() {
+  const words = Array.from({ length: WORDS }, () => h("i"));
+  return { words, element: h("span", {}, words[0], " ", words[1], " ", words[2]) };
+}
+
+/** @type {(lenses: number, onChoose: (moment: Moment, word: string, touched: boolean) => void) => Row} */
+function makeRow(lenses, onChoose) {
   const token = h("b");
-  const words = [h("i"), h("i"), h("i")];
-  const button = h("button", {}, token, h("span", {}, words[0], " ", words[1], " ", words[2]));
-  const row = { button, token, words, moment: /** @type {Moment | null} */ (null) };
-  button.onclick = () => row.moment && onChoose(row.moment);
+  const lines = Array.from({ length: lenses }, makeLine);
+  const button = h("button", {}, token, ...lines.map(({ element }) => element));
+  /** @type {Row} */
+  const row = { button, token, lines, moment: null };
+  button.onclick = ({ target, pointerType }) => {
+    const word = lines.flatMap(({ words }) => words).find((slot) => slot === target)?.textContent;
+    if (row.moment) onChoose(row.moment, word ?? "", pointerType === "touch");
+  };
   return row;
 }
 
-/** @typedef {ReturnType<typeof makeRow>} Row */
+/** @typedef {{button: HTMLElement, token: HTMLElement, lines: ReturnType<typeof makeLine>[], moment: Moment | null}} Row */
 
 /** @type {View} */
 export function ledgerView({ store, player }) {
   const scroller = byId("ledger-scroll");
   const size = watchSize(scroller, () => store.update());
   /** @type {Row[]} */
-  const pool = [];
+  let pool = [];
+  let rowHeight = ROW_HEIGHTS[0];
   let top = 0;
   let pointerInside = false;
   scroller.onscroll = () => {
@@ -41,41 +53,68 @@ export function ledgerView({ store, player }) {
 
   /** @type {(row: Row, moment: Moment, stop: number) => void} */
   function describe(row, moment, stop) {
-    const { preferences, session, word } = store.state;
-    const thoughts = shownThoughts(moment, preferences.unspokenOnly).slice(0, row.words.length);
-    const outside = session !== null && isExtrapolated(moment, session.hello);
+    const { preferences, word } = store.state;
+    const { lenses } = store;
+    const readouts = lenses.map((optics) => shownThoughts(optics, moment, preferences.unspokenOnly).slice(0, WORDS));
+    const outside = isExtrapolated(store.optics, moment);
     const first = stop > 0 && store.timeline.stops[stop - 1].turn !== moment.turn;
     row.moment = moment;
     row.button.className = classes(phaseOf(moment), { template: moment.template, first, outside });
-    row.button.style.top = `${stop * ROW_HEIGHT}px`;
-    row.button.title = thoughts.map(({ w, p }) => `${w} ${percent(p)}`).join(", ");
+    row.button.style.top = `${stop * rowHeight}px`;
+    row.button.title = readouts
+      .map((thoughts) => thoughts.map(({ w, p }) => `${w} ${percent(p)}`).join(", "))
+      .join("\n");
     const folded = moment.template && !preferences.showTemplate && endsPrompt(moment);
     setText(row.token, folded ? "prompt ends" : tokenLabel(moment));
-    row.words.forEach((slot, i) => {
-      const { w = "", p = 0 } = thoughts[i] ?? {};
-      setText(slot, w);
-      slot.className = classes("", { unspoken: isUnspoken(moment, w), chosen: w === word, weak: p < WEAK_BELOW });
+    lenses.forEach((optics, side) => {
+      const { element, words } = row.lines[side];
+      const only = onlyIn(readouts[side], lenses[1 - side]?.at(moment)?.thoughts);
+      element.className = optics.at(moment) ? "" : "absent";
+      words.forEach((slot, i) => {
+        const thought = readouts[side][i];
+        const { w = "", p = 0 } = thought ?? {};
+        const unspoken = isUnspoken(optics, moment, w);
+        setText(slot, w);
+        slot.className = classes("", {
+          unspoken,
+          chosen: w === word,
+          weak: p < WEAK_BELOW,
+          only: only.includes(thought),
+        });
+      });
     });
   }
 
-  const [cursorChanged, contentChanged, lengthChanged] = [changes(), changes(), changes()];
+  /** @type {(moment: Moment, word: string, touched: boolean) => void} */
+  function choose(moment, word, touched) {
+    // A finger can hardly miss a word, so its first tap only goes to the row.
+    if (word && (!touched || moment === store.state.cursor)) store.inspect(word);
+    player.seek(moment);
+  }
+
+  const [cursorChanged, contentChanged, lengthChanged, linesChanged] = [changes(), changes(), changes(), changes()];
   return () => {
     const { cursor, preferences, word, mode } = store.state;
     const { stops } = store.timeline;
     if (!size.height) return;
-    if (lengthChanged(stops.length)) byId("ledger-rows").style.height = `${stops.length * ROW_HEIGHT}px`;
+    const lines = store.lenses.length;
+    if (linesChanged(lines)) {
+      [pool, rowHeight] = [[], ROW_HEIGHTS[lines - 1]];
+      scroller.style.setProperty("--row", `${rowHeight}px`);
+    }
+    if (lengthChanged(stops.length, lines)) byId("ledger-rows").style.height = `${stops.length * rowHeight}px`;
     // Rows must not slide away from under a pointer that is about to click one.
-    if (cursorChanged(cursor, size.height, preferences) && (mode === "paused" || !pointerInside)) {
-      const y = store.stop * ROW_HEIGHT;
-      if (y < top || y + ROW_HEIGHT > top + size.height) {
-        scroller.scrollTop = (store.stop - Math.floor(size.height / ROW_HEIGHT / 4)) * ROW_HEIGHT;
+    if (cursorChanged(cursor, size.height, preferences, lines) && (mode === "paused" || !pointerInside)) {
+      const y = store.stop * rowHeight;
+      if (y < top || y + rowHeight > top + size.height) {
+        scroller.scrollTop = (store.stop - Math.floor(size.height / rowHeight / 4)) * rowHeight;
         top = scroller.scrollTop;
       }
     }
-    const stale = contentChanged(stops, preferences, word);
-    const first = Math.max(0, Math.floor(top / ROW_HEIGHT) - 1);
-    const room = Math.ceil(size.height / ROW_HEIGHT) + 3;
-    while (pool.length < room) pool.push(makeRow((moment) => player.seek(moment)));
+    const stale = contentChanged(stops, store.optics, store.beside, preferences, word);
+    const first = Math.max(0, Math.floor(top / rowHeight) - 1);
+    const room = Math.ceil(size.height / rowHeight) + 3;
+    while (pool.length < room) pool.push(makeRow(lines, choose));
     const visible = stops.slice(first, first + room);
     const kept = new Map(pool.map((row) => [row.moment, row]));
     const free = pool.filter((row) => !row.moment || !visible.includes(row.moment));

@@ -1,9 +1,9 @@
 // The strongest words of the current frame, as a ranking.
 /** @import { View } from "../main.js" */
 import { changes } from "../state/memo.js";
-import { peakLayer } from "../state/readout.js";
+import { onlyIn, peakLayer } from "../state/readout.js";
 import { shownThoughts, tagOf } from "../state/tags.js";
-import { arrange, byId, fill, h, setPressed, setText } from "./dom.js";
+import { arrange, byId, classes, fill, h, setPressed, setText } from "./dom.js";
 import { percent, phaseOf, tagLabel } from "./format.js";
 
 const ROWS = 7;
@@ -15,21 +15,24 @@ export function mindView({ store }) {
     const button = h("button", {}, name, bar, probability, layer);
     // Pausing on the press keeps the row from changing before the click lands.
     button.onpointerdown = () => store.update({ mode: "paused" });
-    button.onclick = () => store.update({ word: button.value, mode: "paused" });
+    button.onclick = () => store.inspect(button.value);
     return { item: h("li", {}, button), button, name, bar, probability, layer };
   });
   const changed = changes();
   return () => {
     const { cursor, word, preferences, running } = store.state;
-    if (!changed(cursor, word, preferences, store.timeline)) return;
+    const { optics, beside } = store;
+    if (!changed(cursor, word, preferences, store.timeline, optics, beside)) return;
     if (!cursor) return fill(byId("ranking"));
-    const items = shownThoughts(cursor, preferences.unspokenOnly)
+    const only = onlyIn(optics.thoughts(cursor), beside?.at(cursor)?.thoughts);
+    const items = shownThoughts(optics, cursor, preferences.unspokenOnly)
       .slice(0, ROWS)
       .map((thought, i) => {
         const { item, button, name, bar, probability, layer } = rows[i];
-        const tag = tagOf(cursor, thought.w);
+        const tag = tagOf(optics, cursor, thought.w);
         const title = tagLabel(tag, cursor, running);
-        Object.assign(button, { value: thought.w, className: `${phaseOf(cursor)} tag-${tag.kind}`, title });
+        const className = classes(`${phaseOf(cursor)} tag-${tag.kind}`, { only: only.includes(thought) });
+        Object.assign(button, { value: thought.w, className, title });
         setPressed(button, thought.w === word);
         setText(name, thought.w);
         bar.style.backgroundSize = `max(1px, ${thought.p * 100}%)`;

@@ -22,6 +22,11 @@ function caretAt(x, y) {
   return range && { offsetNode: range.startContainer, offset: range.startOffset };
 }
 
+/** @type {(name: string, ...ranges: (Range | null | undefined)[]) => void} */
+export function light(name, ...ranges) {
+  CSS.highlights.set(name, new Highlight(...ranges.filter((range) => range != null)));
+}
+
 export class Prose {
   /** @type {{node: Text, start: number, end: number}[]} */
   #leaves = [];

@@ -1,10 +1,11 @@
 // The token that has just gone in, between its neighbours.
 /** @import { View } from "../main.js" */
 /** @import { Moment } from "../state/session.js" */
+import { editsOf } from "../state/edits.js";
 import { changes } from "../state/memo.js";
 import { isExtrapolated } from "../state/readout.js";
 import { byId, fill, h, setText } from "./dom.js";
-import { phaseOf, tokenLabel } from "./format.js";
+import { editName, phaseOf, tokenLabel } from "./format.js";
 
 const NEIGHBOURS = 16;
 
@@ -22,7 +23,7 @@ export function ribbonView({ store, player }) {
   return () => {
     const { cursor, preferences, session } = store.state;
     const { stop, timeline } = store;
-    if (!changed(cursor, preferences, timeline)) return;
+    if (!changed(cursor, preferences, timeline, store.optics)) return;
     byId("stage").className = cursor ? phaseOf(cursor) : "idle";
     if (!cursor || !session) return;
     const { turn, frame } = cursor;
@@ -36,10 +37,12 @@ export function ribbonView({ store, player }) {
     byId("token").className = cursor.template ? "template" : "";
     setText(byId("phase"), cursor.template ? `${phaseOf(cursor)} template` : phaseOf(cursor));
 
-    const outside = isExtrapolated(cursor, session.hello);
-    const fitted = `The lens was fitted on positions ${session.hello.lens?.positions?.join(" to ")}`;
+    const edits = editsOf(turn);
+    const outside = isExtrapolated(store.optics, cursor);
+    const fitted = `The lens was fitted on positions ${store.optics.info?.positions?.join(" to ")}`;
     fill(
       byId("position"),
+      edits.length > 0 && h("span", { className: "badge edited", title: edits.map(editName).join(", ") }, "edited"),
       frame.pos != null && `position ${frame.pos}`,
       outside && h("span", { className: "badge", title: fitted }, "≈ extrapolated"),
     );

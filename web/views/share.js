@@ -3,6 +3,7 @@
 /** @import { Session } from "../state/session.js" */
 import { sessionHtml } from "../sources/embedded.js";
 import { sessionJson } from "../sources/file.js";
+import { selectionFor, selectionParameters } from "../state/selection.js";
 import { byId, h, setText } from "./dom.js";
 
 const DOWNLOAD_PATIENCE_MS = 60_000;
@@ -31,9 +32,11 @@ export function shareView({ store, player, recordings }) {
     }
   };
   byId("share").addEventListener("opening", () => {
-    const { cursor } = store.state;
+    const { cursor, word } = store.state;
     if (cursor) player.seek(cursor);
-    const hash = `#frame=${cursor?.index ?? 0}`;
+    const selection = selectionParameters({ ...store.state, view: store.view }, selectionFor(session()));
+    if (word !== null) selection.set("word", word);
+    const hash = `#${new URLSearchParams([["frame", `${cursor?.index ?? 0}`], ...selection])}`;
     link.value = recordings.isAddressed ? new URL(hash, location.href).href : hash;
     setText(byId("copy-link"), "Copy");
     const unaddressed = "This session has no address yet. Save it as a page, and add this to that page's address.";

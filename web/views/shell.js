@@ -58,7 +58,11 @@ export function shellView({ store, chat }) {
     if (document.documentElement.dataset.theme !== themeOf(store)) {
       document.documentElement.dataset.theme = themeOf(store);
     }
-    const layout = classes(`panel-${panel}`, { presenting, inspecting: word !== null });
+    const layout = classes(`panel-${panel} view-${store.view}`, {
+      presenting,
+      inspecting: word !== null,
+      drafting: store.state.draft !== null,
+    });
     if (document.body.className !== layout) document.body.className = layout;
     for (const tab of tabs) setPressed(tab, tab.dataset.panel === panel);
     setPressed(byId("present"), presenting);

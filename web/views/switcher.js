@@ -24,13 +24,14 @@ export function switcherView({ store }) {
   return () => {
     const { session } = store.state;
     const { view } = store;
-    if (viewChanged(view)) {
+    if (viewChanged(view, store.canCompare)) {
       for (const tab of tabs) {
+        tab.hidden = tab.value === "compare" && !store.canCompare;
         setPressed(tab, tab.value === view);
         byId(tab.value).hidden = tab.value !== view;
       }
     }
-    if (!opticsChanged(session, store.optics, store.beside)) return;
+    if (!opticsChanged(session, store.optics, store.beside, view === "compare")) return;
     byId("stage-bar").hidden = !session;
     if (!session) return;
     const { hello } = session;
@@ -39,7 +40,7 @@ export function switcherView({ store }) {
     byId("optics").hidden = byId("optics-toggle").hidden = !names.length;
     fill(lens, ...names.map((name) => option(name, lensLabel(hello, name))));
     fill(beside, option("", "alone"), ...others.map((name) => option(name, `beside ${lensLabel(hello, name)}`)));
-    beside.hidden = !others.length;
+    beside.hidden = !others.length || view === "compare";
     lens.value = store.optics.lens;
     beside.value = store.beside?.lens ?? "";
     vocabulary.value = store.optics.vocabulary;

@@ -1,8 +1,9 @@
 // The scrubber with its chapters, and the trace above it. Both are drawn on one axis.
-/** @import { Hello } from "../generated/protocol" */
 /** @import { View } from "../main.js" */
+/** @import { Optics } from "../state/optics.js" */
 /** @import { Moment, Turn } from "../state/session.js" */
 /** @import { Axis } from "../state/timeline.js" */
+import { partingOf } from "../state/comparison.js";
 import { changes } from "../state/memo.js";
 import { emphasis, isExtrapolated } from "../state/readout.js";
 import { shownThoughts } from "../state/tags.js";
@@ -18,9 +19,9 @@ const NARROWEST_CHAPTER = 24;
 
 /**
  * A bar for each token, as tall as its strongest word, over a line that is broken where the lens is extrapolating.
- * @type {(size: {width: number, height: number}, stops: Moment[], axis: Axis, hello: Hello, unspoken: boolean) => void}
+ * @type {(size: {width: number, height: number}, stops: Moment[], axis: Axis, optics: Optics, unspoken: boolean) => void}
  */
-function drawWaveform(size, stops, axis, hello, unspokenOnly) {
+function drawWaveform(size, stops, axis, optics, unspokenOnly) {
   const context = beginDrawing(byId("waveform", HTMLCanvasElement), size);
   const floor = size.height - 4;
   const columns = columnsOf(axis, size.width, 2);
@@ -29,7 +30,10 @@ function drawWaveform(size, stops, axis, hello, unspokenOnly) {
   for (const { x, width, start, end } of columns) {
     let highest = 0;
     for (const moment of stops.slice(start, end)) {
-      highest = Math.max(highest, (filtered ? shownThoughts(moment, true) : moment.frame.thoughts)[0]?.p ?? 0);
+      highest = Math.max(
+        highest,
+        (filtered ? shownThoughts(optics, moment, true) : optics.thoughts(moment))[0]?.p ?? 0,
+      );
     }
     const height = emphasis(highest) * (floor - 2);
     context.fillStyle = palette()[phaseOf(stops[start])];
@@ -37,7 +41,7 @@ function drawWaveform(size, stops, axis, hello, unspokenOnly) {
     const bar = Math.min(width > 3 ? width - 1 : width, WIDEST_BAR);
     context.fillRect(x + (width - bar) / 2, floor - height, bar, height);
     context.globalAlpha = 1;
-    if (!isExtrapolated(stops[start], hello)) context.fillRect(x, floor + 2, width + 0.5, 2);
+    if (!isExtrapolated(optics, stops[start])) context.fillRect(x, floor + 2, width + 0.5, 2);
     else for (let dot = Math.ceil(x / 5) * 5; dot < x + width; dot += 5) context.fillRect(dot, floor + 2, 2, 2);
   }
 }
@@ -68,16 +72,35 @@ export function timelineView({ store, player }) {
     });
   }
 
+  /** @type {(axis: Axis, column: number) => void} */
+  function markParting(axis, column) {
+    const { pair, turn, timeline } = store;
+    const pos = pair && partingOf(pair);
+    const stop =
+      pos == null ? -1 : timeline.stops.findIndex((moment) => moment.turn === turn && moment.frame.pos === pos);
+    byId("parting").hidden = stop < axis.first || stop >= axis.first + axis.count;
+    byId("parting").style.left = `${(stop - axis.first) * column}px`;
+  }
+
   const [axisChanged, cursorChanged] = [changes(), changes()];
   return () => {
-    const { session, cursor, zoomed, preferences } = store.state;
-    const { stop, timeline } = store;
+    const { cursor, zoomed, preferences } = store.state;
+    const { stop, timeline, optics } = store;
     const room = zoomed ? Math.max(1, Math.floor(size.width / ZOOMED_COLUMN)) : Number.POSITIVE_INFINITY;
     const axis = axisAround(timeline.stops.length, stop, room);
     const column = size.width / Math.max(1, axis.count);
-    const redrawn = axisChanged(timeline, axis.first, axis.count, preferences.unspokenOnly, surfaceKey(size));
+    const redrawn = axisChanged(
+      timeline,
+      optics,
+      store.pair,
+      axis.first,
+      axis.count,
+      preferences.unspokenOnly,
+      surfaceKey(size),
+    );
     if (redrawn) {
-      if (session) drawWaveform(size, timeline.stops, axis, session.hello, preferences.unspokenOnly);
+      drawWaveform(size, timeline.stops, axis, optics, preferences.unspokenOnly);
+      markParting(axis, column);
       arrange(byId("chapters"), chapterRow(axis));
       Object.assign(scrubber, {
         min: axis.first,

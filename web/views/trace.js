@@ -1,45 +1,20 @@
 // One word's probability by layer and token, as a heatmap.
 /** @import { Player } from "../state/player.js" */
-/** @import { Moment } from "../state/session.js" */
 /** @import { Store } from "../state/store.js" */
 /** @import { Axis } from "../state/timeline.js" */
+/** @import { TraceColumn } from "../state/trace.js" */
 import { changes } from "../state/memo.js";
-import { emphasis, probabilityAt, thoughtAt } from "../state/readout.js";
+import { emphasis } from "../state/readout.js";
+import { traceColumn } from "../state/trace.js";
 import { beginDrawing, columnsOf, palette, surfaceKey } from "./canvas.js";
 import { byId, fill, h, setText, watchSize } from "./dom.js";
-import { percent, tokenLabel } from "./format.js";
+import { lensLabel, percent, rankLabel, tokenLabel } from "./format.js";
 
 // The same as the heatmap's lower margin in styles/dock.css.
 const LABEL_BAND = 32;
 const SCALE_MARKS = [0, 0.01, 0.1, 0.5, 1];
 
-/**
- * A column of the heatmap. Where several tokens share one, each cell shows the highest of them.
- * @typedef {object} Column
- * @property {number} x
- * @property {number} width
- * @property {Moment} moment Where the word is strongest, or else the first.
- * @property {number} p -1 if the word was not recorded.
- * @property {({p: number, moment: Moment} | undefined)[]} cells
- */
-
-/** @type {(stops: Moment[], axis: Axis, width: number, layers: number[], word: string) => Column[]} */
-function columnsFor(stops, axis, width, layers, word) {
-  return columnsOf(axis, width, 2).map(({ x, width, start, end }) => {
-    /** @type {Column} */
-    const column = { x, width, moment: stops[start], p: -1, cells: [] };
-    for (const moment of stops.slice(start, end)) {
-      const thought = thoughtAt(moment, word);
-      if (!thought) continue;
-      if (thought.p > column.p) Object.assign(column, { p: thought.p, moment });
-      layers.forEach((layer, row) => {
-        const p = probabilityAt(thought, layer);
-        if (p !== undefined && p > (column.cells[row]?.p ?? -1)) column.cells[row] = { p, moment };
-      });
-    }
-    return column;
-  });
-}
+/** @typedef {TraceColumn & {x: number, width: number}} Column */
 
 /** @type {(context: CanvasRenderingContext2D, columns: Column[], rowHeight: number) => void} */
 function drawCells(context, columns, rowHeight) {
@@ -97,23 +72,49 @@ export function tracePainter(store, player) {
   const size = watchSize(canvas, () => store.update());
   /** @type {Column[]} */
   let columns = [];
-  const layersOf = () => store.state.session?.hello.layers ?? [];
-  const rowHeight = () => (size.height - LABEL_BAND) / layersOf().length;
+  /** Two lenses stand one above the other, with an empty row between them. */
+  const rowsOf = () =>
+    store.lenses.flatMap((optics, side) => [
+      ...(side ? [null] : []),
+      ...optics.layers.shown.map((layer) => ({ optics, layer })),
+    ]);
+  const rowHeight = () => (size.height - LABEL_BAND) / rowsOf().length;
+
+  /** @type {(axis: Axis, word: string) => Column[]} */
+  function columnsFor(axis, word) {
+    const { optics, beside, watchedAs, timeline } = store;
+    return columnsOf(axis, size.width, 2).map(({ x, width, start, end }) => {
+      const moments = timeline.stops.slice(start, end);
+      const column = { ...traceColumn(optics, moments, word, watchedAs), x, width };
+      if (beside) {
+        traceColumn(beside, moments, word, watchedAs).cells.forEach((cell, row) => {
+          column.cells[optics.layers.shown.length + 1 + row] = cell;
+        });
+      }
+      return column;
+    });
+  }
 
   /** @param {MouseEvent} event */
   function cellUnder({ offsetX, offsetY }) {
     const column = columns[Math.min(Math.floor((offsetX / size.width) * columns.length), columns.length - 1)];
     const row = Math.floor(offsetY / rowHeight());
     const cell = column?.cells[row];
-    return { moment: cell?.moment ?? column?.moment, p: cell?.p, layer: layersOf()[row] };
+    return { moment: cell?.moment ?? column?.moment, p: cell?.p, rank: cell?.rank, row: rowsOf()[row] };
   }
 
   /** @param {ReturnType<typeof cellUnder>} [cell] */
   function describe(cell) {
-    const value = cell?.p === undefined ? "not recorded" : percent(cell.p);
-    const reading =
-      cell?.moment && cell.layer !== undefined && `“${tokenLabel(cell.moment)}”, layer ${cell.layer}: ${value}`;
-    setText(byId("trace-value"), reading || "Trace by layer and token");
+    const { session } = store.state;
+    const names = store.beside && session ? store.lenses.map(({ lens }) => lensLabel(session.hello, lens)) : null;
+    let text = names ? `Trace: ${names[0]} above, ${names[1]} below` : "Trace by layer and token";
+    if (cell?.moment && cell.row) {
+      const value = cell.p === undefined ? "not recorded" : percent(cell.p);
+      const lens = names ? `${names[store.lenses.indexOf(cell.row.optics)]}, ` : "";
+      const rank = cell.rank ? `, ${rankLabel(cell.rank)}` : "";
+      text = `“${tokenLabel(cell.moment)}”, ${lens}layer ${cell.row.layer}: ${value}${rank}`;
+    }
+    setText(byId("trace-value"), text);
   }
 
   canvas.onpointermove = (event) => describe(cellUnder(event));
@@ -133,15 +134,24 @@ export function tracePainter(store, player) {
     const { word } = store.state;
     const { stops } = store.timeline;
     byId("trace").hidden = word === null;
-    if (wordChanged(word)) describe();
-    if (word === null || !size.width || !changed(word, stops, axis.first, axis.count, surfaceKey(size))) return;
-    const layers = layersOf();
-    columns = columnsFor(stops, axis, size.width, layers, word);
+    const { optics, beside, watchedAs } = store;
+    if (wordChanged(word, optics, beside)) {
+      describe();
+      byId("trace").className = beside ? "double" : "";
+    }
+    if (word === null || !size.width) return;
+    if (!changed(word, watchedAs, optics, beside, stops, axis.first, axis.count, surfaceKey(size))) return;
+    const rows = rowsOf();
+    columns = columnsFor(axis, word);
     const context = beginDrawing(canvas, size);
     drawCells(context, columns, rowHeight());
+    if (beside) {
+      context.fillStyle = palette().panel;
+      context.fillRect(0, rows.indexOf(null) * rowHeight(), size.width, rowHeight());
+    }
     drawLabels(context, columns, size.height - LABEL_BAND, size.width);
     const every = Math.ceil(11 / rowHeight());
-    const labels = layers.map((layer, row) => h("span", {}, row % every === 0 && `${layer}`));
+    const labels = rows.map((row, i) => h("span", {}, row && i % every === 0 && `${row.layer}`));
     fill(byId("trace-layers"), ...labels);
   };
 }

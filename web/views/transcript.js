@@ -5,6 +5,7 @@ import { spansOf } from "../state/alignment.js";
 import { changes } from "../state/memo.js";
 import { arrange, byId, h, setText, watchSize } from "./dom.js";
 import { counted } from "./format.js";
+import { light } from "./prose.js";
 import { TurnView, weightOf } from "./turn.js";
 
 const NODE_BUDGET = 1400;
@@ -30,11 +31,6 @@ function turnsAround(turns, centre, built) {
     else last += 1;
   }
   return turns.slice(first, last + 1);
-}
-
-/** @type {(name: string, ...ranges: (Range | null | undefined)[]) => void} */
-function light(name, ...ranges) {
-  CSS.highlights.set(name, new Highlight(...ranges.filter((range) => range != null)));
 }
 
 /** @type {(view: TurnView | undefined, cursor: Moment | null, holdReply: boolean) => void} */

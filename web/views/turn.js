@@ -4,14 +4,17 @@
 /** @import { Piece } from "../state/markdown.js" */
 /** @import { Moment, Turn } from "../state/session.js" */
 import { spansOf } from "../state/alignment.js";
+import { draftAdding, editsOf } from "../state/edits.js";
 import { highlightsOf } from "../state/highlights.js";
 import { parseMarkdown } from "../state/markdown.js";
 import { changes } from "../state/memo.js";
 import { perTurn } from "../state/session.js";
+import { chip } from "./chips.js";
 import { submitOnEnter } from "./composer.js";
 import { byId, fill, h } from "./dom.js";
 import { counted, percent, speedOf } from "./format.js";
 import { Prose } from "./prose.js";
+import { editParts } from "./turn-edits.js";
 
 const MOST_MARKDOWN_NODES = 1000;
 const NODES_AROUND_A_TURN = 70;
@@ -52,14 +55,15 @@ export class TurnView {
   reply = new Prose("reply");
   #controls = h("div", { className: "controls" });
   #outcome = h("div", { className: "outcome" });
-  #changed = { reply: changes(), outcome: changes(), controls: changes() };
+  #edits = h("div", { className: "edits" });
+  #changed = { edits: changes(), reply: changes(), outcome: changes(), controls: changes() };
 
   /** @param {App} app @param {Turn} turn */
   constructor(app, turn) {
     this.app = app;
     this.turn = turn;
     this.message.show(turn.user.text);
-    const parts = [this.message.element, this.reply.element, this.#outcome, this.#controls];
+    const parts = [this.message.element, this.#edits, this.reply.element, this.#outcome, this.#controls];
     this.element = h("article", { className: "turn" }, ...parts);
   }
 
@@ -69,7 +73,11 @@ export class TurnView {
     const { running, session, recording } = store.state;
     const siblings = session?.siblingsOf(turn) ?? [];
     if (this.#changed.reply(turn.reply)) this.reply.show(turn.reply, markdownOf(turn));
-    if (this.#changed.outcome(turn === running, turn.done, recording)) {
+    if (editsOf(turn).length && this.#changed.edits(turn.answers.effects, chat.canSend, recording)) {
+      fill(this.#edits, ...editParts(this.app, turn));
+    }
+    const reread = !store.optics.isLive(turn) && turn.answers.count;
+    if (this.#changed.outcome(turn === running, turn.done, recording, store.optics, reread)) {
       this.element.ariaBusy = `${turn === running}`;
       fill(this.#outcome, ...(turn === running ? [] : this.#outcomeParts()));
     }
@@ -108,7 +116,7 @@ export class TurnView {
 
   #outcomeParts() {
     const { turn } = this;
-    const { unspoken, planned } = highlightsOf(turn);
+    const { unspoken, planned } = highlightsOf(this.app.store.optics, turn);
     const interrupted = !turn.done && "Interrupted before the reply was finished.";
     const failure = turn.error ?? (turn.done?.reason === "error" ? "The turn ended in an error." : interrupted);
     return [
@@ -127,7 +135,7 @@ export class TurnView {
         player.seek(highlight.moment);
         store.update({ word: highlight.word });
       };
-      return h("button", { className, onclick }, h("b", {}, highlight.word), " ", h("small", {}, note(highlight)));
+      return chip(highlight.word, note(highlight), { className, onclick });
     });
     const strip = h("div", { className: "strip", role: "group", ariaLabel: title }, h("h3", {}, title), ...chips);
     return chips.length > 0 && strip;
@@ -155,13 +163,22 @@ export class TurnView {
 
   #actions() {
     const { turn } = this;
-    const { chat } = this.app;
+    const { store, chat } = this.app;
     const disabled = !chat.canSend;
-    const failed = turn.done ? turn.done.reason === "error" : turn !== this.app.store.state.running;
-    const again = { disabled, className: failed ? "solid" : "", onclick: () => chat.send(turn.user.text, turn.parent) };
+    const failed = turn.done ? turn.done.reason === "error" : turn !== store.state.running;
+    const onclick = () => chat.send(turn.user.text, turn.parent, { edits: editsOf(turn) });
+    const inject = () =>
+      store.update({ draft: draftAdding(turn, { op: "steer", word: "" }), refusal: null, word: null });
+    const again = { disabled, className: failed ? "solid" : "", onclick };
     return [
       h("button", { disabled, onclick: () => this.#edit() }, "Edit"),
       h("button", again, failed ? "Retry" : "Regenerate"),
+      store.hasModel &&
+        h(
+          "button",
+          { disabled, title: "Run this turn again with a word added to its thoughts", onclick: inject },
+          "Inject a word",
+        ),
     ];
   }
 
@@ -178,7 +195,8 @@ export class TurnView {
     );
     form.onsubmit = (event) => {
       event.preventDefault();
-      if (field.value.trim()) this.app.chat.send(field.value, this.turn.parent, close);
+      if (field.value.trim())
+        this.app.chat.send(field.value, this.turn.parent, { edits: editsOf(this.turn), onAccepted: close });
     };
     field.onkeydown = ({ key }) => {
       if (key === "Escape") close();

@@ -1,18 +1,26 @@
 // Every recorded word of the conversation, by presence.
 /** @import { View } from "../main.js" */
 /** @import { WordRecord } from "../state/words.js" */
-import { changes } from "../state/memo.js";
+import { changes, memo } from "../state/memo.js";
 import { peakLayer } from "../state/readout.js";
 import { isUnspoken } from "../state/tags.js";
 import { isFunctionWord } from "../state/vocabulary.js";
-import { arrange, byId, h, setPressed, setText } from "./dom.js";
+import { wordRecords } from "../state/words.js";
+import { arrange, byId, classes, h, setPressed, setText } from "./dom.js";
 
 const ROWS = 50;
+
+/** @param {number} presence */
+const presenceLabel = (presence) => (presence < 0.005 ? "<0.01" : presence.toFixed(2));
 
 /** @type {View} */
 export function wordsView({ store, player }) {
   const search = byId("word-search", HTMLInputElement);
   search.oninput = () => store.update();
+
+  const besideRecords = memo(wordRecords);
+  const lastHeading = byId("words-last");
+  const { title: countTitle } = lastHeading;
 
   const rows = Array.from({ length: ROWS }, () => {
     const button = h("button");
@@ -29,13 +37,15 @@ export function wordsView({ store, player }) {
   /** @type {(record: WordRecord, i: number) => HTMLElement} */
   function rowFor({ word, presence, peak, count, moment }, i) {
     const { row, button, cells } = rows[i];
+    const { optics, beside } = store;
     button.value = word;
     setText(button, word);
     setPressed(button, word === store.state.word);
-    row.className = isUnspoken(moment, word) ? "unspoken" : "";
-    setText(cells[0], presence < 0.005 ? "<0.01" : presence.toFixed(2));
+    const other = beside && besideRecords(beside, store.timeline.stops).get(word);
+    row.className = classes("", { unspoken: isUnspoken(optics, moment, word), only: !!beside && !other });
+    setText(cells[0], presenceLabel(presence));
     setText(cells[1], `${peakLayer(peak)}`);
-    setText(cells[2], `${count}`);
+    setText(cells[2], beside ? (other ? presenceLabel(other.presence) : "–") : `${count}`);
     return row;
   }
 
@@ -43,10 +53,13 @@ export function wordsView({ store, player }) {
   return () => {
     const { panel, preferences, word } = store.state;
     const query = search.value.trim().toLowerCase();
-    if (panel !== "words" || !changed(store.timeline, preferences, query, word)) return;
+    const { optics, beside } = store;
+    if (panel !== "words" || !changed(store.timeline, optics, beside, preferences, query, word)) return;
+    setText(lastHeading, beside ? "Beside" : "Count");
+    lastHeading.title = beside ? "Presence through the other lens" : countTitle;
     const found = [...store.records.values()]
-      .filter((record) => (query ? record.word.includes(query) : !isFunctionWord(record.word)))
-      .filter((record) => !preferences.unspokenOnly || isUnspoken(record.moment, record.word))
+      .filter((record) => (query ? record.word.toLowerCase().includes(query) : !isFunctionWord(record.word)))
+      .filter((record) => !preferences.unspokenOnly || isUnspoken(optics, record.moment, record.word))
       .sort((a, b) => b.presence - a.presence);
     arrange(byId("word-rows"), found.slice(0, ROWS).map(rowFor));
     const kind = preferences.unspokenOnly ? "unspoken word" : "word";

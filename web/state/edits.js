@@ -1,0 +1,64 @@
+// A turn's edits, and the one that is being written.
+/** @import { Hello, Intervention } from "../generated/protocol" */
+/** @import { Span } from "./grid.js" */
+/** @import { Moment, Turn } from "./session.js" */
+
+/**
+ * @typedef {object} Draft
+ * @property {Turn} turn The turn to rerun.
+ * @property {Intervention[]} edits All that the rerun will have.
+ * @property {number} index The one that is being written.
+ */
+
+/** @type {Intervention[]} */
+const NONE = [];
+
+/** @param {Turn | null} turn */
+export const editsOf = (turn) => turn?.user.settings?.interventions ?? NONE;
+
+/** @type {(turn: Turn, edit: Intervention) => Draft} */
+export const draftAdding = (turn, edit) => ({ turn, edits: [...editsOf(turn), edit], index: editsOf(turn).length });
+
+/** @type {(draft: Draft, patch: Partial<Intervention>) => Draft} */
+export const revised = (draft, patch) => ({
+  ...draft,
+  edits: draft.edits.with(draft.index, { ...draft.edits[draft.index], ...patch }),
+});
+
+/**
+ * The blocks that an edit can reach: those of the main lens, without the last one, which is the output itself.
+ * @param {Hello} hello
+ */
+export const editableLayers = ({ lenses, n_layers }) =>
+  lenses?.find(({ name }) => name === "main")?.layers.filter((layer) => layer < n_layers - 1) ?? [];
+
+/** @type {(hello: Hello, low: number, high: number) => number[]} */
+export const layersBetween = (hello, low, high) =>
+  editableLayers(hello).filter((layer) => layer >= low && layer <= high);
+
+/**
+ * An edit's scope from a block of the grid. A block with no layer that can be edited narrows only the tokens.
+ * @type {(hello: Hello, span: Span) => Partial<Intervention>}
+ */
+export function scopeOf(hello, span) {
+  const layers = span.layers ? layersBetween(hello, ...span.layers) : [];
+  return { from_pos: span.first.frame.pos, to_pos: span.last.frame.pos, ...(layers.length ? { layers } : {}) };
+}
+
+/**
+ * The draft that lets the user put right a word that the server refused, if it is one of the edits'.
+ * @type {(turn: Turn, edits: Intervention[], refused: string | null | undefined) => Draft}
+ */
+export function draftAfterRefusal(turn, edits, refused) {
+  const index = edits.findIndex(({ word, to }) => refused != null && (word === refused || to === refused));
+  return { turn, edits, index: index < 0 ? edits.length - 1 : index };
+}
+
+/**
+ * Whether the edit changes this layer at this token.
+ * @type {(edit: Intervention, hello: Hello, moment: Moment, layer: number | null) => boolean}
+ */
+export function covers({ layers, from_pos, to_pos }, { band }, { frame: { pos } }, layer) {
+  const inRange = pos != null && pos >= (from_pos ?? 1) && pos <= (to_pos ?? pos);
+  return inRange && layer !== null && (layers ?? band ?? []).includes(layer);
+}

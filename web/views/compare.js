@@ -1,0 +1,157 @@
+// An edited run beside its baseline, on one timeline.
+/** @import { App, View } from "../main.js" */
+/** @import { Pair, Shift } from "../state/comparison.js" */
+/** @import { Moment, Turn } from "../state/session.js" */
+import { spansOf } from "../state/alignment.js";
+import { counterpart, momentAt, partingOf, shiftsOf } from "../state/comparison.js";
+import { editsOf } from "../state/edits.js";
+import { changes } from "../state/memo.js";
+import { rereadings } from "../state/questions.js";
+import { wordChips } from "./chips.js";
+import { CloudPane } from "./cloud-pane.js";
+import { byId, fill, h, setText } from "./dom.js";
+import { effectPainter } from "./effect.js";
+import { counted, editName, tokenLabel } from "./format.js";
+import { light, Prose } from "./prose.js";
+import { sweepPainter } from "./sweep.js";
+
+const MOST_SHIFTS = 8;
+
+/** One of the two runs: its name, its reply, and its cloud. */
+class Run {
+  /** @type {Turn | null} */
+  turn = null;
+  title = h("h3");
+  reply = new Prose("reply");
+  at = h("small");
+
+  /** @param {App} app */
+  constructor(app) {
+    this.pane = new CloudPane(app);
+    this.reply.element.tabIndex = 0;
+    this.reply.element.onclick = ({ clientX, clientY }) => {
+      const { turn } = this;
+      const offset = this.reply.offsetAt(clientX, clientY) ?? -1;
+      const moment = turn?.moments.find(
+        ({ reading, step }) => !reading && offset >= 0 && offset < spansOf(turn)[step].end,
+      );
+      if (moment) app.player.seek(moment);
+    };
+  }
+
+  /** @param {Turn} turn */
+  show(turn) {
+    this.turn = turn;
+    setText(this.title, editsOf(turn).map(editName).join(", ") || "Unedited");
+    this.reply.show(turn.reply);
+  }
+
+  /** @param {Moment | undefined} moment */
+  rangeOf(moment) {
+    if (!moment || moment.reading) return null;
+    const { start, end } = spansOf(moment.turn)[moment.step];
+    return this.reply.range(start, end);
+  }
+
+  /** Scrolls the reply, and nothing around it. @param {Moment | undefined} moment */
+  reveal(moment) {
+    const { element } = this.reply;
+    const [spot, frame] = [this.rangeOf(moment)?.getBoundingClientRect(), element.getBoundingClientRect()];
+    if (spot && (spot.top < frame.top || spot.bottom > frame.bottom))
+      element.scrollTop += spot.top - frame.top - spot.height;
+  }
+}
+
+/** @type {(pair: Pair, parting: number | null, running: boolean) => string} */
+function partingLabel({ baseline, edited }, parting, running) {
+  if (parting === null)
+    return running ? "The runs have not parted yet." : "The runs do not part: their tokens are the same.";
+  const [before, after] = [baseline, edited].map((turn) => {
+    const moment = momentAt(turn, parting);
+    return moment ? `“${tokenLabel(moment)}”` : "the end";
+  });
+  return `They part at position ${parting}: ${before} becomes ${after}`;
+}
+
+/** @type {View} */
+export function compareView(app) {
+  const { store, player, chat, asker } = app;
+  const [paintEffect, paintSweep] = [effectPainter(app), sweepPainter(app)];
+  /** Made on first use. @type {Run[]} */
+  const runs = [];
+  byId("run-unedited").onclick = () => store.turn && chat.rerun(store.turn, []);
+  asker.want(() =>
+    store.view === "compare" && store.pair ? rereadings(Object.values(store.pair), [store.optics]) : [],
+  );
+
+  /** @type {(title: string, shifts: Shift[], className: string) => HTMLElement} */
+  function shiftRow(title, shifts, className) {
+    /** @type {[string, string][]} */
+    const words = shifts
+      .slice(0, MOST_SHIFTS)
+      .map(({ word, baseline, edited }) => [
+        word,
+        `${edited > baseline ? "+" : "−"}${Math.abs(edited - baseline).toFixed(2)}`,
+      ]);
+    const chips = wordChips(store, words, className);
+    return h(
+      "div",
+      { role: "group", ariaLabel: title },
+      h("h3", {}, title),
+      ...chips,
+      !chips.length && h("small", {}, "none"),
+    );
+  }
+
+  /** @param {Pair} pair */
+  function showPair(pair) {
+    const turns = [pair.baseline, pair.edited];
+    const parting = partingOf(pair);
+    const firsts = turns.map((turn) => (parting === null ? undefined : momentAt(turn, parting)));
+    for (const [i, run] of runs.entries()) run.show(turns[i]);
+    light("parted", ...runs.map((run, i) => run.rangeOf(firsts[i])));
+    for (const [i, run] of runs.entries()) run.reveal(firsts[i]);
+    const lastShared = parting === null ? undefined : momentAt(store.turn ?? pair.edited, parting - 1);
+    const running = turns.some((turn) => turn === store.state.running);
+    setText(byId("to-parting"), partingLabel(pair, parting, running));
+    Object.assign(byId("to-parting"), { disabled: !lastShared, onclick: () => lastShared && player.seek(lastShared) });
+    const { gained, lost, tokens } = shiftsOf(store.optics, pair);
+    byId("shifts").title = `Change in probability, summed over the ${counted(tokens, "token")} that the runs share`;
+    fill(byId("shifts"), shiftRow("Lost", lost, "lost"), shiftRow("Gained", gained, "gained"));
+  }
+
+  /** @param {Pair} pair */
+  function showMoment(pair) {
+    const { cursor } = store.state;
+    const { optics } = store;
+    const moments = [pair.baseline, pair.edited].map((turn) => (cursor ? counterpart(turn, cursor) : undefined));
+    runs.forEach((run, i) => {
+      const [own, other] = [moments[i], moments[1 - i]];
+      setText(run.at, own ? `after “${tokenLabel(own)}”` : cursor ? "This run has no token here." : "");
+      run.pane.render(optics, own, { others: other && optics.at(other)?.thoughts });
+    });
+    if (!cursorChanged(cursor, store.timeline)) return;
+    light("twin", ...runs.map((run, i) => run.rangeOf(moments[i])));
+    for (const [i, run] of runs.entries()) run.reveal(moments[i]);
+  }
+
+  const [pairChanged, cursorChanged] = [changes(), changes()];
+  return () => {
+    if (store.view !== "compare") return;
+    const { pair, turn, timeline, optics } = store;
+    if (!runs.length) {
+      runs.push(new Run(app), new Run(app));
+      fill(byId("replies"), ...runs.map(({ title, reply }) => h("div", {}, title, reply.element)));
+      fill(byId("clouds"), ...runs.map(({ at, pane }) => h("div", { className: "side" }, at, pane.element)));
+    }
+    byId("runs").hidden = !pair;
+    byId("no-baseline").hidden = !!pair;
+    byId("run-unedited").hidden = !chat.canSend;
+    if (pair) {
+      if (pairChanged(pair, timeline, optics, store.state.running)) showPair(pair);
+      showMoment(pair);
+    }
+    const edited = /** @type {Turn} */ (pair?.edited ?? turn);
+    paintSweep(edited, paintEffect(edited));
+  };
+}

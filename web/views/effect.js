@@ -1,0 +1,123 @@
+// What a turn's edits did to an answer, beside what random edits of the same size do.
+/** @import { AnswerEffect, Effect } from "../generated/protocol" */
+/** @import { App } from "../main.js" */
+/** @import { Turn } from "../state/session.js" */
+import { momentAt } from "../state/comparison.js";
+import { editsOf } from "../state/edits.js";
+import { changes } from "../state/memo.js";
+import { hasSource } from "../state/questions.js";
+import { emphasis } from "../state/readout.js";
+import { byId, fill, h, setText } from "./dom.js";
+import { absenceLabel, counted, finePercent, positionLabel, spellingLabel, VERDICTS } from "./format.js";
+import { resultPicker } from "./results.js";
+
+/** @param {number} p */
+const along = (p) => `${emphasis(p) * 100}%`;
+
+/** @param {AnswerEffect} answer */
+function plot({ clean, edited, controls }) {
+  /** @type {(className: string, p: number) => HTMLElement} */
+  const mark = (className, p) => h("i", { className, style: `left: ${along(p)}` });
+  const [low, high] = [Math.min(clean, edited), Math.max(clean, edited)];
+  const move = h("i", { className: "move", style: `left: ${along(low)}; right: calc(100% - ${along(high)})` });
+  const marks = [...controls.map((p) => mark("control", p)), mark("clean", clean), mark("edited", edited)];
+  return h("div", { className: "plot", ariaHidden: "true" }, move, ...marks);
+}
+
+/** @param {number[]} controls */
+function controlsLabel(controls) {
+  const [low, high] = [Math.min(...controls), Math.max(...controls)].map(finePercent);
+  return !controls.length ? "none" : low === high ? low : `${low} to ${high}`;
+}
+
+/** @param {Effect} effect */
+function footnote({ controls, damage }) {
+  const tops = controls.map((top) => top[0]?.[0]);
+  const said = [...new Set(tops)].map((token) => `${token} (${tops.filter((top) => top === token).length})`).join(", ");
+  const loss = `${damage.clean.toFixed(2)} unedited, ${damage.edited.toFixed(2)} edited`;
+  return `Likeliest token under ${counted(controls.length, "random edit")} of equal norm: ${said}. Loss on an unrelated passage, in nats a token: ${loss}.`;
+}
+
+/**
+ * The painter returns the effect on show.
+ * @type {(app: App) => (turn: Turn) => Effect | undefined}
+ */
+export function effectPainter({ store, asker }) {
+  const field = byId("answer", HTMLInputElement);
+  const pick = resultPicker(store, byId("effects", HTMLSelectElement));
+  /** @type {{turn: Turn, effect: Effect | undefined} | undefined} */
+  let shown;
+
+  asker.want(() =>
+    [store.turn, store.pair?.edited, store.state.leaf].map(
+      (turn) =>
+        turn?.done?.reason !== "error" &&
+        turn &&
+        editsOf(turn).length > 0 &&
+        hasSource(turn) &&
+        !turn.answers.effects.length && { type: "effect", turn: `${turn.user.turn}` },
+    ),
+  );
+
+  /** @type {(pos: number | null | undefined, words: string[]) => void} */
+  function measure(pos, words) {
+    if (!shown) return;
+    const kept = shown.effect?.answers.map(({ spelling }) => spelling.word) ?? [];
+    asker.ask({ type: "effect", turn: `${shown.turn.user.turn}`, pos, answers: [...new Set([...kept, ...words])] });
+  }
+  byId("answer-form").onsubmit = (event) => {
+    event.preventDefault();
+    if (field.value.trim()) measure(shown?.effect?.pos, [field.value.trim()]);
+    field.value = "";
+  };
+  byId("measure-here").onclick = () => measure(store.state.cursor?.frame.pos, []);
+
+  /** @param {AnswerEffect} answer */
+  function answerRow(answer) {
+    const { spelling, clean, edited, controls } = answer;
+    const name = h(
+      "button",
+      { title: spellingLabel(spelling), onclick: () => store.inspect(spelling.word, true) },
+      spelling.word,
+    );
+    return h(
+      "tr",
+      {},
+      h(
+        "th",
+        { scope: "row" },
+        name,
+        spelling.split && h("small", {}, `only its start, ${spelling.tracked.join(", ")}`),
+      ),
+      h("td", {}, finePercent(clean)),
+      h("td", { className: "after" }, finePercent(edited)),
+      h("td", { title: controls.map(finePercent).join(", ") }, controlsLabel(controls)),
+      h("td", {}, plot(answer)),
+    );
+  }
+
+  const changed = changes();
+  return (turn) => {
+    const { cursor, asking } = store.state;
+    const effect = pick(turn.answers.effects, ({ pos }) => positionLabel(turn, pos));
+    shown = { turn, effect };
+    const working = asking?.question.type === "effect" ? "Running the edit and its random controls…" : "";
+    setText(byId("effect-note"), working || (effect ? "" : absenceLabel(store, turn, store.optics, "The effect")));
+    byId("answer-form").hidden = !store.hasModel || !hasSource(turn);
+    byId("measure-here", HTMLButtonElement).disabled =
+      !momentAt(turn, cursor?.frame.pos ?? -1) || cursor?.frame.pos === effect?.pos;
+    if (changed(effect)) {
+      byId("effect-result").hidden = !effect;
+      if (!effect) return effect;
+      fill(
+        byId("verdict"),
+        h("span", { className: `verdict ${effect.verdict}` }, VERDICTS[effect.verdict]),
+        ` ${effect.message}`,
+      );
+      byId("verdict").role = effect.verdict === "damaged" ? "alert" : "status";
+      fill(byId("answers"), ...effect.answers.map(answerRow));
+      setText(byId("controls-note"), footnote(effect));
+    }
+    return effect;
+  };
+}

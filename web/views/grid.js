@@ -1,0 +1,177 @@
+// Every token by every layer. Only the columns in view exist.
+/** @import { View } from "../main.js" */
+/** @import { GridRow } from "../state/grid.js" */
+/** @import { Moment } from "../state/session.js" */
+import { revised, scopeOf } from "../state/edits.js";
+import { gridRows, spanBetween } from "../state/grid.js";
+import { changes, memo } from "../state/memo.js";
+import { missingReading } from "../state/questions.js";
+import { arrange, byId, classes, fill, h, watchSize } from "./dom.js";
+import { lensLabel } from "./format.js";
+import { cellId, gridColumn, startsBlock } from "./grid-column.js";
+import { gridDetailPainter } from "./grid-detail.js";
+
+/** @typedef {{moment: Moment, row: GridRow}} Cell */
+
+// The same as in styles/grid.css.
+const [GUTTER, HEADING, BLOCK_GAP] = [40, 30, 20];
+const [LOWEST_ROW, ROOMY_ROW, TALLEST_ROW] = [19, 34, 58];
+const [NARROWEST_COLUMN, WIDEST_COLUMN] = [70, 130];
+const MOST_IN_VIEW = 10;
+const READ_AHEAD = 6;
+
+/** @type {(value: number, low: number, high: number) => number} */
+const clamp = (value, low, high) => Math.max(low, Math.min(value, high));
+
+/** @type {View} */
+export function gridView(app) {
+  const { store, player, asker } = app;
+  const scroller = byId("grid-scroll");
+  const size = watchSize(scroller, () => store.update());
+  const paintDetail = gridDetailPainter(app);
+  const rowsFor = memo(gridRows);
+  const rows = () => rowsFor(store.optics, store.beside, store.state.depth);
+  /** @type {Map<Moment, HTMLElement>} */
+  let columns = new Map();
+  /** @type {Moment[]} */
+  let wanted = [];
+  /** The row whose top ten are on show, as a lens and a layer, so that it outlasts a change of rows. @type {GridRow | null} */
+  let chosen = null;
+  /** Where a drag or a run of shifted keys began. @type {Cell | null} */
+  let anchor = null;
+  let dragging = false;
+  const chosenIndex = () => {
+    const index = rows().findIndex(
+      ({ optics, layer }) => layer === chosen?.layer && optics.lens === chosen.optics.lens,
+    );
+    return index < 0 ? rows().length - 1 : index;
+  };
+
+  asker.want(function* () {
+    if (store.view !== "grid") return;
+    const { span, depth, cursor } = store.state;
+    const first = span ? span.first.turn.moments.slice(span.first.step, span.last.step + 1) : cursor ? [cursor] : [];
+    for (const moments of depth === "all" ? [first, wanted] : [wanted]) {
+      for (const optics of store.lenses) yield missingReading(moments, optics, { depth, cells: true });
+    }
+  });
+
+  /** @type {(event: MouseEvent) => Cell | undefined} */
+  function cellUnder({ clientX, clientY }) {
+    const cell = /** @type {HTMLElement | null} */ (document.elementFromPoint(clientX, clientY)?.closest("[data-row]"));
+    const moment = store.timeline.stops[Number(cell?.parentElement?.dataset.stop)];
+    return moment && { moment, row: rows()[Number(cell?.dataset.row)] };
+  }
+
+  /** @type {(from: Cell, to: Cell) => void} */
+  function pick(from, to) {
+    const { draft, session } = store.state;
+    const span = spanBetween(from, to);
+    store.update(draft && session ? { draft: revised(draft, scopeOf(session.hello, span)) } : { span });
+  }
+
+  scroller.onscroll = () => store.update();
+  scroller.onpointerdown = (event) => {
+    const cell = event.button === 0 ? cellUnder(event) : undefined;
+    if (!cell) return;
+    store.update({ mode: "paused" });
+    if (event.shiftKey && anchor) return pick(anchor, cell);
+    [anchor, dragging] = [cell, true];
+    // The column under the pointer is replaced as the block grows.
+    scroller.setPointerCapture(event.pointerId);
+  };
+  let moved = false;
+  scroller.onpointermove = (event) => {
+    const cell = dragging ? cellUnder(event) : undefined;
+    if (!cell || !anchor) return;
+    moved ||= cell.moment !== anchor.moment || cell.row !== anchor.row;
+    if (moved) pick(anchor, cell);
+  };
+  scroller.onpointerup = scroller.onpointercancel = ({ type }) => {
+    if (type === "pointerup" && dragging && anchor && !moved) {
+      chosen = anchor.row;
+      store.update({ span: null });
+      player.seek(anchor.moment);
+    }
+    [dragging, moved] = [false, false];
+  };
+  scroller.onkeydown = (event) => {
+    const { key, shiftKey } = event;
+    const [across, down] = [
+      +(key === "ArrowRight") - +(key === "ArrowLeft"),
+      +(key === "ArrowDown") - +(key === "ArrowUp"),
+    ];
+    const { cursor } = store.state;
+    if (!cursor || event.altKey || event.metaKey || !(across || down || key === "Enter")) return;
+    event.preventDefault();
+    if (key === "Enter") return byId("top-ten").querySelector("button")?.focus();
+    anchor = shiftKey ? (anchor ?? { moment: cursor, row: rows()[chosenIndex()] }) : null;
+    chosen = rows()[clamp(chosenIndex() + down, 0, rows().length - 1)];
+    player.step(across);
+    if (anchor) pick(anchor, { moment: store.state.cursor ?? cursor, row: chosen });
+    else store.update({ span: null });
+  };
+
+  /** @param {GridRow[]} list */
+  function labels(list) {
+    const { session } = store.state;
+    return list.map(({ optics, layer }, i) => {
+      const starts = startsBlock(list, i);
+      const block = layer === null ? "the model’s own next token" : session && lensLabel(session.hello, optics.lens);
+      return h(
+        "div",
+        { className: classes("cell", { starts, next: layer === null }) },
+        starts && h("h3", {}, block),
+        `${layer ?? "next"}`,
+      );
+    });
+  }
+
+  const [shapeChanged, contentChanged, cursorChanged, cellChanged] = [changes(), changes(), changes(), changes()];
+  return () => {
+    if (store.view !== "grid" || !size.width) return;
+    const { cursor, word, span, draft, preferences } = store.state;
+    const { stops } = store.timeline;
+    const list = rows();
+    const room = size.width - GUTTER;
+    const width = Math.floor(clamp(room / Math.min(stops.length, MOST_IN_VIEW), NARROWEST_COLUMN, WIDEST_COLUMN));
+    const resized = shapeChanged(list, width, size.height, stops.length, draft === null);
+    if (resized) {
+      const gaps = list.filter((_, i) => startsBlock(list, i)).length * BLOCK_GAP;
+      const height = clamp(Math.floor((size.height - HEADING - gaps) / list.length), LOWEST_ROW, TALLEST_ROW);
+      scroller.style.cssText = `--column: ${width}px; --row: ${height}px; --columns: ${stops.length}`;
+      scroller.className = classes("", { roomy: height >= ROOMY_ROW, drafting: draft !== null });
+      scroller.ariaRowCount = `${stops.length}`;
+      fill(byId("grid-labels"), h("div", { className: "heading" }, "layer"), ...labels(list));
+    }
+    const x = store.stop * width;
+    if (
+      cursorChanged(cursor, width, room, preferences) &&
+      (x < scroller.scrollLeft || x + width > scroller.scrollLeft + room)
+    ) {
+      scroller.scrollLeft = (store.stop - Math.floor(room / width / (store.state.mode === "playing" ? 4 : 2))) * width;
+    }
+    const first = Math.max(0, Math.floor(scroller.scrollLeft / width) - 1);
+    const end = first + Math.ceil(room / width) + 3;
+    if (contentChanged(list, stops, word, span, draft)) columns.clear();
+    columns = new Map(
+      stops
+        .slice(first, end)
+        .map((moment, i) => [moment, columns.get(moment) ?? gridColumn(store, list, moment, first + i)]),
+    );
+    arrange(byId("grid-columns"), [...columns.values()]);
+    if (wanted[0] !== stops[first] || wanted.length !== stops.slice(first, end + READ_AHEAD).length) {
+      wanted = stops.slice(first, end + READ_AHEAD);
+      store.update();
+    }
+
+    const index = chosenIndex();
+    for (const [moment, column] of columns) column.classList.toggle("current", moment === cursor);
+    const active = cursor && document.getElementById(cellId(cursor, index));
+    scroller.querySelector('[aria-selected="true"]')?.removeAttribute("aria-selected");
+    if (active) active.ariaSelected = "true";
+    scroller.setAttribute("aria-activedescendant", active?.id ?? "");
+    if (cellChanged(index) && chosen) active?.scrollIntoView({ block: "nearest", inline: "nearest" });
+    paintDetail(list[index]);
+  };
+}
