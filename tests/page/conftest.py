@@ -57,7 +57,7 @@ def new_page(browser):
     contexts, faults = [], []
 
     def check_request(request):
-        if not request.url.startswith(("http://127.0.0.1:", "file:", "blob:", "data:")):
+        if not request.url.startswith(("http://127.0.0.1:", "http://localhost:", "file:", "blob:", "data:")):
             faults.append(f"request to {request.url}")
 
     def make(**options):
