@@ -4,12 +4,13 @@ import asyncio
 from contextlib import suppress
 
 from fastapi import WebSocket, WebSocketDisconnect
+from pydantic import BaseModel, ValidationError
 
 from sublens.errors import SublensError
 from sublens.serve.client import MAX_UNSENT_EVENTS, Client
 from sublens.serve.worker import Worker
 from sublens.session.events import Error
-from sublens.session.requests import Cancel, parse_request
+from sublens.session.requests import MAX_REQUEST_BYTES, Cancel, Name, parse_request
 
 MAX_SOCKETS = 500
 
@@ -46,15 +47,28 @@ async def _read(socket: WebSocket, client: Client, worker: Worker) -> None:
         message = await socket.receive()
         if message["type"] == "websocket.disconnect":
             return
+        payload = message.get("text") or message.get("bytes") or ""
         try:
-            request = parse_request(message.get("text") or message.get("bytes") or "")
+            request = parse_request(payload)
             if isinstance(request, Cancel):
                 client.cancel()
             else:
                 client.submit(request)
             worker.wake()
         except SublensError as refusal:
-            client.send(Error(message=str(refusal)))
+            client.send(Error(message=str(refusal), ask=_ask_of(payload)))
+
+
+class _Named(BaseModel):
+    ask: Name
+
+
+def _ask_of(payload: str | bytes) -> str | None:
+    """Whoever asked is waiting for an answer by this name, whatever else is wrong with the question."""
+    try:
+        return _Named.model_validate_json(payload[:MAX_REQUEST_BYTES]).ask
+    except ValidationError:
+        return None
 
 
 async def _write(socket: WebSocket, outbox: asyncio.Queue[str], client: Client, worker: Worker) -> None:

@@ -78,6 +78,13 @@ def test_a_huge_request_is_refused_and_the_socket_lives(server):
         assert turn(socket, chat("Rivers"))[0]["type"] == "user"
 
 
+def test_a_question_past_a_limit_is_refused_by_its_name(server):
+    with connected(server) as socket:
+        socket.send(json.dumps({"type": "watch", "ask": "mine", "turn": "t", "words": ["a"] * 65}))
+        error = receive(socket)
+    assert (error["type"], error["ask"], "64" in error["message"]) == ("error", "mine", True)
+
+
 def test_one_socket_too_many_is_told_so_and_gets_in_when_another_leaves(server):
     with ExitStack() as stack:
         held = [stack.enter_context(connect(server.socket_url)) for _ in range(MAX_SOCKETS)]

@@ -9,7 +9,7 @@ EDITS = [
 _TURN = {
     "ask": "a",
     "turn": "t",
-    "source": {"ids": [300, 301, 302, 303], "start": 0, "reply": 3, "interventions": EDITS},
+    "source": {"ids": [300, 301, 302, 303], "start": 0, "reply": 3, "message": 1, "interventions": EDITS},
 }
 _LENS = _TURN | {"lens": "logit", "layers": "all", "from_pos": 1, "to_pos": 3}
 _SETTINGS = {"temperature": 0.5, "top_p": 0.9, "thinking": False, "parent": "p", "baseline": "b", "grid": True}

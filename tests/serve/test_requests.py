@@ -64,6 +64,25 @@ def test_a_request_past_a_limit_is_told_the_limit(request_, words):
         parse_request(json.dumps(request_))
 
 
+def test_the_limit_counts_bytes():
+    with pytest.raises(SublensError, match="limit of 4 MB"):
+        parse_request(json.dumps(chat("猫" * (MAX_REQUEST_BYTES // 3)), ensure_ascii=False))
+
+
+@pytest.mark.parametrize(
+    "request_",
+    [
+        chat(messages=[1] * 9),
+        chat("a", interventions=[EDITS[0] | {"layers": ["x"] * 9}]),
+        REQUESTS["read"] | {"source": {"ids": [-1] * 9, "start": 0, "reply": 1}},
+    ],
+)
+def test_a_list_is_refused_at_its_first_fault(request_):
+    """Listing a million faults would hold up every socket for seconds."""
+    with pytest.raises(SublensError, match=r"\.0: [^;]*$"):
+        parse_request(json.dumps(request_))
+
+
 def test_defaults_are_the_contracts():
     request = parse_request('{"type": "chat", "messages": [{"role": "user", "content": "a"}]}')
     assert (request.max_tokens, request.temperature, request.top_p, request.thinking) == (220, 0.8, 0.95, False)

@@ -1,27 +1,26 @@
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sublens.errors import SublensError
 from sublens.session import files
 from sublens.session.events import Frame, Status
 from sublens.session.files import parse_session, read_session, session_json, write_session
+from tests.fixtures.samples import SESSION
 from tests.page.story import HELLO, as_original, story, turn
 from tests.session.cases import AS_SAVED, DAMAGED, encoded
+from tests.support.awkward import spoiled
 
 WHOLE = encoded(story())
-JSON_VALUES = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats() | st.text(),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=3), inner, max_size=3),
-    max_leaves=5,
-)
+SAMPLE = json.loads(SESSION.read_bytes())
+KINDS = {event["type"]: event for event in SAMPLE}
 
 
 def test_writing_then_reading_loses_nothing(tmp_path):
     events = [*story(), {"type": "from-the-future", "value": [1, None]}]
-    events[3]["watch"] = {"spider": {"rank": [3]}}
+    events[3]["novel"] = {"spider": {"rank": [3]}}
     status = Status(stage="ready", message="Not saved.")
     write_session([status, *parse_session(encoded(events), "story")], tmp_path / "session.json")
     assert json.loads((tmp_path / "session.json").read_bytes()) == events
@@ -72,14 +71,29 @@ def test_any_text_survives(message, reply):
     assert json.loads(session_json(parse_session(encoded(events), "text"))) == events
 
 
-@given(st.data())
-def test_any_value_in_any_field_is_kept_or_refused_in_words(data):
-    events = json.loads(encoded([HELLO, *turn(["a"], ["b"])]))
-    event = data.draw(st.sampled_from(events))
-    event[data.draw(st.sampled_from(sorted(event)))] = data.draw(JSON_VALUES)
+def without_blanks(value):
+    """A field that is null, or a number that JSON does not have, is the same as none."""
+    if isinstance(value, dict):
+        return {key: kept for key, inner in value.items() if (kept := without_blanks(inner)) is not None}
+    if isinstance(value, list):
+        return [without_blanks(inner) for inner in value]
+    if type(value) in (int, float):
+        return float(value) if abs(value) < 1.7e308 else None
+    return value
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@settings(max_examples=60)
+@given(data=st.data())
+def test_a_spoiled_event_is_kept_as_it_is_or_refused_in_words(kind, data):
+    before = [] if kind == "hello" else [KINDS["hello"], KINDS["user"]]
+    text = f"[{','.join([*map(json.dumps, before), data.draw(spoiled(KINDS[kind]))])}]"
     try:
-        parsed = parse_session(encoded(events), "fuzzed")
+        written = session_json(parse_session(text.encode(), "fuzzed"))
     except SublensError as refusal:
-        assert str(refusal).startswith("fuzzed is ")
+        assert str(refusal).encode().startswith(b"fuzzed is ")
     else:
-        assert parse_session(session_json(parsed).encode(), "again") == parsed
+        sent = without_blanks(json.loads(text))
+        sent[0].setdefault("format", 1)
+        assert without_blanks(json.loads(written)) == sent
+        assert len(parse_session(written.encode(), "again")) == len(sent)

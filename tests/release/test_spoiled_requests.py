@@ -1,0 +1,45 @@
+"""Requests that are well formed but odd, put to a real instrument."""
+
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from sublens.errors import SublensError
+from sublens.session.requests import Chat, parse_request
+from tests.serve.sound_requests import REQUESTS
+from tests.support.awkward import spoiled
+from tests.support.instruments import tiny_instrument
+
+NAMES = ["chat", "read", "watch", "effect", "sweep"]
+ENDS = {"error", "done", "answered"}
+
+
+@pytest.fixture(scope="module")
+def instrument(tiny_folder):
+    return tiny_instrument(tiny_folder())
+
+
+def closing_words(instrument, payload):
+    request = parse_request(payload)
+    events = instrument.stream(request) if isinstance(request, Chat) else instrument.answer(request)
+    lines = [event.to_json() for event in events]
+    assert not any(":null" in line or "[null" in line for line in lines), "A number that is not finite was sent"
+    return [event.get("message") or event["reason"] for event in map(json.loads, lines) if event["type"] in ENDS]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_sound_one_is_served(instrument, name):
+    assert closing_words(instrument, json.dumps(REQUESTS[name])) in (["length"], ["stop"], ["complete"])
+
+
+@pytest.mark.parametrize("name", NAMES)
+@settings(max_examples=100)
+@given(data=st.data())
+def test_a_spoiled_one_is_served_or_refused_but_never_crashes(instrument, name, data):
+    try:
+        words = closing_words(instrument, data.draw(spoiled(REQUESTS[name])))
+    except SublensError as refusal:
+        words = [str(refusal)]
+    assert words and "terminal has the details" not in words[0]
