@@ -1,8 +1,8 @@
 """The page as text, alone or carrying a session. It does not know who serves or saves it."""
 
 from collections.abc import Iterable
-from pathlib import Path
 
+from sublens.bundled import PAGE
 from sublens.session.files import session_json
 from sublens.session.record import Record
 
@@ -10,9 +10,7 @@ _SLOT = '<script id="session" type="application/json">{}</script>'
 
 
 def page_html() -> str:
-    package = Path(__file__).parent.parent
-    in_wheel = package / "index.html"
-    return (in_wheel if in_wheel.exists() else package.parent / "index.html").read_text(encoding="utf-8")
+    return PAGE.read_text(encoding="utf-8")
 
 
 def session_html(events: Iterable[Record]) -> str:

@@ -1,44 +1,155 @@
-"""A session as a long table: one row for each recorded word, layer and token."""
+"""A session as long tables. Turns count from 1 and frames from 0, as in the page."""
 
-import csv
-import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Literal, NamedTuple
 
-from sublens.session.events import Frame, User
-from sublens.session.record import Record
+from sublens.session.answers import Effect, ReadRow, Sweep
+from sublens.session.events import Frame
+from sublens.session.record import Record, Top, Track
+from sublens.session.spreadsheet import Cell, csv_header, csv_text
+from sublens.session.turns import RecordedTurn, Recording, token_of
+from sublens.session.wording import describe_edits, describe_tracked
 
-COLUMNS = ("turn", "frame", "phase", "pos", "token", "template", "word", "layer", "p")
+Row = dict[str, Cell]
+TableName = Literal["readings", "effects", "sweeps", "turns"]
 
-Cell = str | int | float | None
-
-
-def readout_rows(events: Iterable[Record]) -> Iterator[tuple[Cell, ...]]:
-    """Turns count from 1 and frames from 0, as in the page. A frame with no words keeps one row."""
-    turn, index = 0, 0
-    for event in events:
-        if isinstance(event, User):
-            turn += 1
-        elif isinstance(event, Frame):
-            token = event.tok if event.phase == "reading" else event.out
-            # The original's recordings have no positions, and do not say which tokens are the template's.
-            template = None if event.pos is None else int(bool(event.template))
-            readings: list[tuple[Cell, ...]] = [(word.w, *reading) for word in event.thoughts for reading in word.prof]
-            for reading in readings or [(None, None, None)]:
-                yield (turn, index, event.phase, event.pos, token, template, *reading)
-            index += 1
+PLACE = ("phase", "pos", "token", "template")
+SWEEP = ("answer", "answer_pos", "pos", "token", "first_layer", "last_layer", "whole", "p", "clean")
 
 
-def session_csv(events: Iterable[Record]) -> str:
-    table = io.StringIO()
-    table.write("\ufeff")  # Without the mark, Excel reads UTF-8 in the local code page.
-    writer = csv.writer(table)
-    writer.writerow(COLUMNS)
-    writer.writerows(map(as_text, row) for row in readout_rows(events))
-    return table.getvalue()
+def place_of(frame: Frame) -> Row:
+    # The original's recordings have no positions, and do not say which tokens are the template's.
+    template = None if frame.pos is None else int(bool(frame.template))
+    return dict(zip(PLACE, (frame.phase, frame.pos, token_of(frame), template), strict=True))
 
 
-def as_text(cell: Cell) -> Cell:
-    """Puts an apostrophe before text that a spreadsheet would run as a formula."""
-    if isinstance(cell, str) and (cell.startswith(("\t", "\r")) or cell.lstrip().startswith(("=", "+", "-", "@"))):
-        return f"'{cell}"
-    return cell
+def thought_rows(reading: Frame | ReadRow) -> list[Row]:
+    return [{"word": thought.w, "layer": layer, "p": p} for thought in reading.thoughts for layer, p in thought.prof]
+
+
+def grid_rows(reading: Frame | ReadRow, layers: Sequence[int], last_block: int) -> list[Row]:
+    """The top ten of each layer, then those of the model's own next token."""
+    tops = [("top", layer, top) for layer, top in zip(layers, reading.cells or [], strict=False)]
+    return [
+        {"kind": kind, "layer": layer, **row}
+        for kind, layer, top in [*tops, ("next", last_block, reading.next or [])]
+        for row in _top_rows(top)
+    ]
+
+
+def track_rows(word: str, track: Track, layers: Sequence[int]) -> list[Row]:
+    readings = zip(layers, track.p, track.rank, strict=False)
+    return [{"word": word, "layer": layer, "p": p, "rank": rank} for layer, p, rank in readings]
+
+
+def sweep_rows(turn: RecordedTurn, sweep: Sweep) -> Iterator[Row]:
+    """A row for each position and band, and one marked `whole` for the edits on all their own layers."""
+    tokens = {frame.pos: token_of(frame) for frame in turn.frames}
+    edited = [layer for edit in sweep.interventions for layer in edit.layers or []]
+    for pos, by_band, whole in zip(sweep.positions, sweep.p, sweep.whole, strict=False):
+        bands = [(band, 0, p) for band, p in zip(sweep.bands, by_band, strict=False)]
+        for band, is_whole, p in [*bands, (edited, 1, whole)]:
+            span = (min(band, default=None), max(band, default=None))
+            cells = (sweep.answer.word, sweep.pos, pos, tokens.get(pos), *span, is_whole, p, sweep.clean)
+            yield dict(zip(SWEEP, cells, strict=True))
+
+
+def _top_rows(top: Top) -> list[Row]:
+    return [{"word": word, "p": p, "order": order} for order, (word, p) in enumerate(top, 1)]
+
+
+def _readings(turns: list[RecordedTurn]) -> Iterator[Row]:
+    first_frame = 0
+    for turn in turns:
+        edits = describe_edits(turn.edits)
+        found: list[dict[tuple[Cell, ...], Row]] = [{} for _ in turn.frames]
+        for step, row in _readings_of(turn):
+            # Readings at the shown layers and at all layers overlap, and each counts once.
+            same = ("kind", "lens", "vocabulary", "layer", "order", "word")
+            found[step][tuple(map(row.get, same))] = row
+        for step, frame in enumerate(turn.frames):
+            place = {"turn": turn.number, "frame": first_frame + step, **place_of(frame), "edits": edits}
+            yield from (place | row for row in found[step].values() or [{}])  # A frame with no words keeps one row.
+        first_frame += len(turn.frames)
+
+
+def _readings_of(turn: RecordedTurn) -> Iterator[tuple[int, Row]]:
+    for (lens, vocabulary, layers), readings in turn.readings().items():
+        how: Row = {"kind": "thought", "lens": lens, "vocabulary": vocabulary}
+        output: Row = {"lens": None, "vocabulary": "tokens"}  # No lens has a part in the model's next token.
+        for step, reading in readings.items():
+            for row in [*thought_rows(reading), *grid_rows(reading, layers, turn.hello.n_layers - 1)]:
+                yield step, how | row | (output if row.get("kind") == "next" else {})
+    spellings = turn.spellings()
+    for (lens, layers, word), tracks in turn.tracks().items():
+        tracked = describe_tracked(spellings[word]) if word in spellings else None
+        for step, track in tracks.items():
+            for row in track_rows(word, track, layers):
+                yield step, row | {"kind": "watch", "lens": lens, "tracked": tracked}
+
+
+def _effects(turns: list[RecordedTurn]) -> Iterator[Row]:
+    for turn in turns:
+        for effect in turn.effects():
+            shared: Row = {"turn": turn.number, "edits": describe_edits(turn.edits), "pos": effect.pos}
+            yield from (shared | row | {"verdict": effect.verdict, "message": effect.message} for row in _runs(effect))
+
+
+def _runs(effect: Effect) -> Iterator[Row]:
+    runs: list[Row] = [{"run": "clean", "loss": effect.damage.clean}, {"run": "edited", "loss": effect.damage.edited}]
+    runs += [{"run": "control", "control": number} for number in range(1, len(effect.controls) + 1)]
+    for answer in effect.answers:
+        word: Row = {"kind": "answer", "word": answer.spelling.word, "tracked": describe_tracked(answer.spelling)}
+        for run, p in zip(runs, [answer.clean, answer.edited, *answer.controls], strict=False):
+            yield run | word | {"p": p}
+    for run, top in zip(runs, [effect.clean, effect.edited, *effect.controls], strict=True):
+        yield from (run | {"kind": "next"} | row for row in _top_rows(top))
+
+
+def _sweeps(turns: list[RecordedTurn]) -> Iterator[Row]:
+    for turn in turns:
+        for sweep in turn.sweeps():
+            shared: Row = {"turn": turn.number, "edits": describe_edits(sweep.interventions)}
+            yield from (shared | row for row in sweep_rows(turn, sweep))
+
+
+def _turns(turns: list[RecordedTurn]) -> Iterator[Row]:
+    numbers = {turn.user.turn: turn.number for turn in turns if turn.user.turn}
+    for turn in turns:
+        settings = turn.user.settings.model_dump(include=set(_SETTINGS)) if turn.user.settings else {}
+        yield {
+            "turn": turn.number,
+            "follows": turn.parent.number if turn.parent else None,
+            "reruns": numbers.get(turn.user.baseline or ""),
+            "text": turn.user.text,
+            "reply": turn.reply,
+            "reason": turn.done.reason if turn.done else "cancelled",
+            "edits": describe_edits(turn.edits),
+            **{name: int(value) if isinstance(value, bool) else value for name, value in settings.items()},
+            "model": turn.hello.model,
+            "lens": turn.hello.lens.source if turn.hello.lens else None,
+        }
+
+
+class Table(NamedTuple):
+    columns: tuple[str, ...]
+    rows: Callable[[list[RecordedTurn]], Iterator[Row]]
+
+
+_SETTINGS = ("raw", "system", "thinking", "max_tokens", "temperature", "top_p", "seed")
+_READING = ("word", "layer", "p", "rank", "order", "kind", "lens", "vocabulary", "tracked", "edits")
+_EFFECT = ("pos", "run", "control", "kind", "word", "tracked", "p", "order", "loss", "verdict", "message")
+TABLES: dict[TableName, Table] = {
+    "readings": Table(("turn", "frame", *PLACE, *_READING), _readings),
+    "effects": Table(("turn", "edits", *_EFFECT), _effects),
+    "sweeps": Table(("turn", "edits", *SWEEP), _sweeps),
+    "turns": Table(
+        ("turn", "follows", "reruns", "text", "reply", "reason", "edits", *_SETTINGS, "model", "lens"), _turns
+    ),
+}
+
+
+def session_csv(events: Iterable[Record], name: TableName = "readings") -> str:
+    columns, rows = TABLES[name]
+    cells = (map(row.get, columns) for row in rows(Recording(events).turns))
+    return csv_header(columns) + csv_text(cells)

@@ -1,0 +1,47 @@
+"""Where a watched word is at its strongest, and where it ignites."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+IGNITION_RANK = 10
+
+
+class Sighting(NamedTuple):
+    """A word at one position and layer."""
+
+    pos: int
+    layer: int
+    p: float
+    rank: int
+
+
+class Peak(NamedTuple):
+    best_rank: int
+    best_p: float
+    """The highest probability, which is at `peak_layer` and `peak_pos`."""
+    best_layer: int
+    """Where the rank is best. Of equal ranks, the one with the higher probability."""
+    best_pos: int
+    peak_layer: int
+    peak_pos: int
+    ignition_layer: int | None
+    """The first layer at which the rank is 10 or better at any position."""
+    ignition_pos: int | None
+    """The first position at which it is so at any layer."""
+
+
+def peak_of(sightings: Iterable[Sighting]) -> Peak:
+    ordered = sorted(sightings)
+    best = min(ordered, key=lambda seen: (seen.rank, -seen.p))
+    peak = max(ordered, key=lambda seen: seen.p)
+    lit = [seen for seen in ordered if seen.rank <= IGNITION_RANK]
+    return Peak(
+        best_rank=best.rank,
+        best_p=peak.p,
+        best_layer=best.layer,
+        best_pos=best.pos,
+        peak_layer=peak.layer,
+        peak_pos=peak.pos,
+        ignition_layer=min((seen.layer for seen in lit), default=None),
+        ignition_pos=min((seen.pos for seen in lit), default=None),
+    )

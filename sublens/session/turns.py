@@ -1,0 +1,155 @@
+"""A session's events gathered by turn, each with the answers that were recorded about it."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from sublens.session.answers import Effect, Reading, ReadRow, Sweep, Watched
+from sublens.session.events import Done, Error, Frame, Hello, User
+from sublens.session.peaks import Peak, Sighting, peak_of
+from sublens.session.record import Intervention, LensName, Record, Spelling, Track, VocabularyName
+from sublens.session.terrain import Terrain
+
+Layers = tuple[int, ...]
+Answer = Reading | Watched | Effect | Sweep
+
+
+@dataclass(eq=False)
+class RecordedTurn:
+    """A *step* counts this turn's frames from 0. The original's recordings have no positions to go by."""
+
+    hello: Hello
+    user: User
+    number: int
+    """From 1, as in the page."""
+    parent: "RecordedTurn | None"
+    frames: list[Frame] = field(default_factory=list)
+    error: Error | None = None
+    done: Done | None = None
+    answers: list[Answer] = field(default_factory=list)
+    others: list[Record] = field(default_factory=list)
+    """Whatever else followed it, such as a later release's events, kept so that saving loses nothing."""
+
+    @property
+    def reply(self) -> str:
+        return self.done.text if self.done else "".join(frame.out or "" for frame in self.frames)
+
+    @property
+    def edits(self) -> list[Intervention]:
+        return (self.user.settings and self.user.settings.interventions) or []
+
+    @property
+    def vocabulary(self) -> VocabularyName:
+        return (self.user.settings and self.user.settings.vocabulary) or "english"
+
+    @property
+    def message_start(self) -> int:
+        """The step at which the user's own text begins."""
+        return next((step for step, frame in enumerate(self.frames) if not frame.template), 0)
+
+    def events(self) -> list[Record]:
+        """A turn that was broken off is closed as cancelled."""
+        done = self.done or Done(text=self.reply, reason="cancelled")
+        return [self.user, *self.frames, *filter(None, [self.error]), done, *self.answers, *self.others]
+
+    def steps(self) -> dict[int | None, int]:
+        """The step of each position."""
+        return {frame.pos: step for step, frame in enumerate(self.frames)}
+
+    def readings(self) -> dict[tuple[LensName, VocabularyName, Layers], dict[int, Frame | ReadRow]]:
+        """By step, for each way in which the turn was read. The live frames are one such way."""
+        found: dict[tuple[LensName, VocabularyName, Layers], dict[int, Frame | ReadRow]] = {
+            ("main", self.vocabulary, tuple(self.hello.layers)): dict(enumerate(self.frames))
+        }
+        steps = self.steps()
+        for answer in self.answers:
+            if isinstance(answer, Reading):
+                rows = found.setdefault((answer.lens, answer.vocabulary, tuple(answer.layers)), {})
+                rows.update((steps[row.pos], row) for row in answer.rows if row.pos in steps)
+        return found
+
+    def tracks(self) -> dict[tuple[LensName, Layers, str], dict[int, Track]]:
+        """By step, for each word and each way in which it was watched."""
+        found: dict[tuple[LensName, Layers, str], dict[int, Track]] = {}
+        for lens, layers, step, watch in self._watches():
+            for word, track in watch.items():
+                found.setdefault((lens, tuple(layers), word), {})[step] = track
+        return found
+
+    def peak(self, layers: Layers, tracks: dict[int, Track]) -> Peak:
+        """Of a word's tracks, by step."""
+        return peak_of(
+            Sighting(self.frames[step].pos or 0, *reading)
+            for step, track in tracks.items()
+            for reading in zip(layers, track.p, track.rank, strict=False)
+        )
+
+    def spellings(self) -> dict[str, Spelling]:
+        later = [spelling for answer in self.answers if isinstance(answer, Watched) for spelling in answer.spellings]
+        return {spelling.word: spelling for spelling in [*(self.user.spellings or []), *later]}
+
+    def effects(self) -> list[Effect]:
+        latest = {answer.pos: answer for answer in self.answers if isinstance(answer, Effect)}
+        return list(latest.values())
+
+    def sweeps(self) -> list[Sweep]:
+        sweeps = (answer for answer in self.answers if isinstance(answer, Sweep))
+        return list({(sweep.pos, sweep.answer.word, repr(sweep.interventions)): sweep for sweep in sweeps}.values())
+
+    def _watches(self) -> Iterator[tuple[LensName, list[int], int, dict[str, Track]]]:
+        for step, frame in enumerate(self.frames):
+            yield "main", self.hello.layers, step, frame.watch or {}
+        steps = self.steps()
+        for answer in self.answers:
+            if isinstance(answer, Watched):
+                rows = (row for row in answer.rows if row.pos in steps)
+                yield from ((answer.lens, answer.layers, steps[row.pos], row.watch) for row in rows)
+
+
+class Recording:
+    def __init__(self, events: Iterable[Record]) -> None:
+        hello, *rest = events
+        assert isinstance(hello, Hello)
+        self.hello = hello
+        self.turns: list[RecordedTurn] = []
+        self.terrain: Terrain | None = None
+        self._by_id: dict[str | None, RecordedTurn] = {}
+        self._loose: list[Record] = []
+        latest = None
+        for event in rest:
+            latest = self.add(event, latest) or latest
+
+    def add(self, event: Record, within: RecordedTurn | None = None) -> RecordedTurn | None:
+        """Files the event. If it opens a turn, that is returned, to be `within` for the events that follow."""
+        open_turn = within if within and not within.done else None
+        if isinstance(event, User):
+            return self._open(event)
+        if isinstance(event, Terrain):
+            self.terrain = event
+        elif isinstance(event, Answer) and event.turn in self._by_id:
+            self._by_id[event.turn].answers.append(event)
+        elif isinstance(event, Frame) and open_turn:
+            open_turn.frames.append(event)
+        elif isinstance(event, Error) and open_turn:
+            open_turn.error = event
+        elif isinstance(event, Done) and open_turn:
+            open_turn.done = event
+        else:
+            (within.others if within else self._loose).append(event)
+        return None
+
+    def events(self) -> list[Record]:
+        turns = [event for turn in self.turns for event in turn.events()]
+        return [self.hello, *self._loose, *turns, *filter(None, [self.terrain])]
+
+    def _open(self, user: User) -> RecordedTurn:
+        previous = self.turns[-1] if self.turns else None
+        parent = previous if user.turn is None else self._by_id.get(user.parent)
+        turn = RecordedTurn(self.hello, user, len(self.turns) + 1, parent)
+        self.turns.append(turn)
+        if user.turn is not None:
+            self._by_id[user.turn] = turn
+        return turn
+
+
+def token_of(frame: Frame) -> str:
+    return (frame.tok if frame.phase == "reading" else frame.out) or ""
