@@ -1,0 +1,32 @@
+"""The three edits of the residual stream, as values."""
+
+from collections.abc import Iterable
+from typing import TypedDict, Unpack
+
+from sublens.session.checking import checked
+from sublens.session.record import Intervention
+
+
+class Scope(TypedDict, total=False):
+    strength: float | None
+    layers: Iterable[int] | None
+    """The blocks whose output is edited. By default the workspace band."""
+    from_pos: int | None
+    """The first position that is edited, counted from the start of the conversation. By default 1."""
+    to_pos: int | None
+    """The last one. By default the edit never ends."""
+
+
+def swap(word: str, to: str, **scope: Unpack[Scope]) -> Intervention:
+    """Exchanges how much of each word the stream holds."""
+    return checked(Intervention, op="swap", word=word, to=to, **scope)
+
+
+def steer(word: str, **scope: Unpack[Scope]) -> Intervention:
+    """Adds the word's direction, whether or not the word was there."""
+    return checked(Intervention, op="steer", word=word, **scope)
+
+
+def ablate(word: str, **scope: Unpack[Scope]) -> Intervention:
+    """Takes the word's direction out."""
+    return checked(Intervention, op="ablate", word=word, **scope)

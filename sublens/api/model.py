@@ -1,0 +1,139 @@
+"""A model with its lens: loaded, or wrapped around one that is already in memory."""
+
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from os import PathLike, fspath
+from typing import TYPE_CHECKING, Any, Literal, Unpack
+
+from sublens.api.session import Session
+from sublens.api.settings import TurnSettings
+from sublens.api.turn import Turn
+from sublens.options import Options
+from sublens.progress import Progress, ignore_progress
+from sublens.session.events import Hello
+
+if TYPE_CHECKING:
+    from sublens.instrument import Instrument
+
+Name = str | PathLike[str]
+
+
+class LensedModel:
+    """Made by `load` or `wrap`. Use it from one thread at a time."""
+
+    def __init__(self, instrument: "Instrument", *, quiet: bool = False, check: Callable[[], None] = lambda: None):
+        self._instrument = instrument
+        self._quiet = quiet
+        self._check = check
+
+    @property
+    def hello(self) -> Hello:
+        """The model's name and revision, its lenses, and the layers that are read and edited."""
+        return self._instrument.hello
+
+    @property
+    def instrument(self) -> "Instrument":
+        """The stream of events that lies under this interface."""
+        self._check()
+        return self._instrument
+
+    def session(self) -> Session:
+        """An empty session."""
+        return Session([self.hello], self)
+
+    def chat(self, message: str, **settings: Unpack[TurnSettings]) -> Turn:
+        """The first turn of a new session."""
+        return self.session().chat(message, **settings)
+
+    def read(self, text: str, **settings: Unpack[TurnSettings]) -> Turn:
+        """Raw text, as the first turn of a new session. It is continued only if `max_tokens` is given."""
+        return self.session().read(text, **settings)
+
+    def progress(self) -> AbstractContextManager[Progress]:
+        return _progress(self._quiet)
+
+    def __repr__(self) -> str:
+        hello = self.hello
+        return f"<{hello.model} on {hello.device}, {hello.lens and hello.lens.source} lens, layers {hello.layers}>"
+
+
+def load(
+    model: Name | None = None,
+    *,
+    lens: Name = "auto",
+    second_lens: Name | None = None,
+    layers: Iterable[int] | Literal["all"] | None = None,
+    revision: str | None = None,
+    device: str = "auto",
+    dtype: str = "auto",
+    force_lens: bool = False,
+    trust_remote_code: bool = False,
+    compile: bool | Literal["cached"] = "cached",
+    quiet: bool = False,
+) -> LensedModel:
+    """Takes what the commands' flags take. `compile="cached"` uses a compiled step if there is one, and builds none."""
+    options = Options(
+        model=_text(model),
+        revision=revision,
+        lens=fspath(lens),
+        second_lens=_text(second_lens),
+        force_lens=force_lens,
+        layers=_layers_flag(layers),
+        device=str(device),
+        dtype=str(dtype).removeprefix("torch."),
+        trust_remote_code=trust_remote_code,
+        compile=bool(compile),
+    )
+    return start_model(options, build=compile != "cached", quiet=quiet)
+
+
+def wrap(
+    model: Any,
+    tokenizer: Any,
+    *,
+    lens: Name = "auto",
+    second_lens: Name | None = None,
+    layers: Iterable[int] | Literal["all"] | None = None,
+    force_lens: bool = False,
+    quiet: bool = False,
+) -> LensedModel:
+    """Reads a transformers model that is already loaded. Its weights are shared, and neither argument is changed."""
+    from sublens.model.wrapping import weights_check, wrap_model
+    from sublens.startup import equip
+
+    options = Options(
+        lens=fspath(lens),
+        second_lens=_text(second_lens),
+        force_lens=force_lens,
+        layers=_layers_flag(layers),
+        compile=False,  # The step is built from a checkpoint's files, which may not be this model.
+    )
+    with _progress(quiet) as progress:
+        instrument = equip(wrap_model(model, tokenizer), options, progress)
+    return LensedModel(instrument, quiet=quiet, check=weights_check(model))
+
+
+def start_model(options: Options, *, build: bool, quiet: bool = False) -> LensedModel:
+    """Without `build`, no compile is begun: a process that ends soon would never finish it."""
+    from sublens.startup import start
+
+    with _progress(quiet) as progress:
+        instrument = start(replace(options, compile=False), progress)
+    if options.compile:
+        instrument.tuner.start(build=build)
+    return LensedModel(instrument, quiet=quiet)
+
+
+def _progress(quiet: bool) -> AbstractContextManager[Progress]:
+    from sublens.progress_bar import ProgressBar
+
+    return nullcontext(ignore_progress) if quiet else ProgressBar()
+
+
+def _text(name: Name | None) -> str | None:
+    return None if name is None else fspath(name)
+
+
+def _layers_flag(layers: Iterable[int] | str | None) -> str | None:
+    return layers if layers is None or isinstance(layers, str) else ",".join(map(str, layers))

@@ -1,0 +1,127 @@
+"""Puts a question about a turn to the model, unless the session already holds its answer."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar
+
+from sublens.api.settings import source_of
+from sublens.errors import SublensError
+from sublens.session.answers import Effect, ReadRow, Sweep
+from sublens.session.checking import checked
+from sublens.session.events import Frame
+from sublens.session.record import LensName, Track, VocabularyName
+from sublens.session.requests import Ask, AskEffect, AskRead, AskSweep, AskWatch
+from sublens.session.turns import Layers, RecordedTurn
+
+if TYPE_CHECKING:
+    from sublens.api.session import Session
+
+Result = TypeVar("Result", Effect, Sweep)
+
+
+class View(TypedDict, total=False):
+    lens: LensName
+    layers: Literal["shown", "all"]
+    from_pos: int | None
+    to_pos: int | None
+    """Both ends count. By default, the whole turn."""
+
+
+class Questions:
+    def __init__(self, session: "Session", turn: RecordedTurn) -> None:
+        self._session = session
+        self._turn = turn
+
+    def read(
+        self, vocabulary: VocabularyName | None, view: View, *, with_grid: bool
+    ) -> tuple[Layers, dict[int, Frame | ReadRow]]:
+        """The layers, and the reading at each step."""
+        question = self._through_lens(AskRead, view, vocabulary=vocabulary or self._turn.vocabulary)
+        layers, steps = self._layers(question), self._steps(question)
+
+        def recorded() -> dict[int, Frame | ReadRow]:
+            found = self._turn.readings().get((question.lens, question.vocabulary, layers), {})
+            return {step: found[step] for step in steps if step in found and (found[step].cells or not with_grid)}
+
+        if len(recorded()) < len(steps):
+            self._ask(question)
+        return layers, recorded()
+
+    def watch(self, words: Sequence[str], view: View) -> tuple[Layers, dict[str, dict[int, Track]]]:
+        """The layers, and each word's track at each step. With no words, those that were watched before."""
+        question = self._through_lens(AskWatch, view, words=list(words or self._turn.spellings()))
+        if not question.words:
+            raise SublensError("No word was watched in this turn. Name some.")
+        layers, steps = self._layers(question), self._steps(question)
+        tracks = self._turn.tracks()
+        missing = [w for w in question.words if not tracks.get((question.lens, layers, w), {}).keys() >= set(steps)]
+        if missing:
+            self._ask(question.model_copy(update={"words": list(dict.fromkeys(missing))}))
+            tracks = self._turn.tracks()
+        return layers, {w: {step: tracks[question.lens, layers, w][step] for step in steps} for w in question.words}
+
+    def effect(self, answers: Sequence[str], pos: int | None, controls: int | None) -> Effect:
+        counted = {} if controls is None else {"controls": controls}
+        question = self._question(AskEffect, answers=list(answers) or None, pos=pos, **counted)
+        fitting = [
+            effect
+            for effect in self._turn.effects()
+            if pos in (None, effect.pos)
+            and controls in (None, len(effect.controls))
+            and {answer.spelling.word for answer in effect.answers} >= set(answers)
+        ]
+        return self._measure(question, fitting)
+
+    def sweep(self, answer: str, **how: Any) -> Sweep:
+        question = self._question(AskSweep, answer=answer, **how)
+        fitting = [
+            sweep
+            for sweep in self._turn.sweeps()
+            if sweep.answer.word == answer
+            and question.pos in (None, sweep.pos)
+            and question.from_pos in (None, min(sweep.positions, default=None))
+            and question.width in (None, max(map(len, sweep.bands), default=None))
+            and question.interventions in (None, sweep.interventions)
+        ]
+        return self._measure(question, fitting)
+
+    def _measure(self, question: AskEffect | AskSweep, recorded: list[Result]) -> Result:
+        """A result does not say which of its settings were defaults, so a model that is at hand is asked anew."""
+        if recorded and self._session.model is None:
+            return recorded[-1]
+        self._ask(question)
+        return self._turn.answers[-1]  # type: ignore[return-value]
+
+    def _question(self, kind: Any, **fields: Any) -> Any:
+        return checked(kind, turn=self._turn.user.turn or "", **fields)
+
+    def _through_lens(self, kind: Any, view: View, **fields: Any) -> Any:
+        main = self._session.hello.lens
+        if view.get("lens") == "logit" and main and main.kind == "logit":
+            view = {**view, "lens": "main"}
+        return self._question(kind, **view, **fields)
+
+    def _ask(self, question: Ask) -> None:
+        source = source_of(self._turn) if self._session.model else None
+        self._session.ask(question.model_copy(update={"source": source}))
+
+    def _layers(self, question: AskRead | AskWatch) -> Layers:
+        hello = self._session.hello
+        if (question.lens, question.layers) == ("main", "shown"):
+            return tuple(hello.layers)
+        for choice in hello.lenses or []:
+            if choice.name == question.lens:
+                return tuple(choice.shown if question.layers == "shown" else choice.layers)
+        if question.lens == "second":
+            raise SublensError("There is no second lens. Load the model with second_lens=.")
+        raise SublensError("This session was recorded with one lens, at its shown layers only.")
+
+    def _steps(self, question: AskRead | AskWatch) -> list[int]:
+        frames = self._turn.frames
+        if question.from_pos is None and question.to_pos is None:
+            return list(range(len(frames)))
+        first, last = question.from_pos or 0, float("inf") if question.to_pos is None else question.to_pos
+        steps = [step for step, frame in enumerate(frames) if frame.pos is not None and first <= frame.pos <= last]
+        if not steps:
+            held = f"{frames[0].pos} to {frames[-1].pos}" if frames and frames[0].pos is not None else "none"
+            raise SublensError(f"from_pos and to_pos cover no position of this turn, which has {held}.")
+        return steps

@@ -1,0 +1,182 @@
+"""A session: turns, and all that was asked about them. It saves, loads, and shows itself as the page."""
+
+import html
+import time
+from collections.abc import Generator, Iterable
+from contextlib import closing
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, Unpack
+
+from sublens.api.dataframes import data_frame
+from sublens.api.settings import TurnSettings, request_for, settings_of
+from sublens.api.turn import Turn
+from sublens.errors import SublensError
+from sublens.session.answers import Answered
+from sublens.session.events import Frame, Hello, Status
+from sublens.session.exporting import export_session
+from sublens.session.files import read_session
+from sublens.session.page import session_html
+from sublens.session.record import Record
+from sublens.session.requests import Ask, AskTerrain, Chat
+from sublens.session.tables import TABLES, TableName
+from sublens.session.turns import RecordedTurn, Recording
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from sublens.api.model import LensedModel
+
+After = Turn | Literal["latest"] | None
+
+_POLL_SECONDS = 0.25
+# With no allow-same-origin, the page can reach neither the notebook nor its storage.
+_IFRAME = (
+    '<iframe title="Sublens session" sandbox="allow-scripts allow-downloads allow-modals allow-forms" '
+    'allow="fullscreen" style="width: 100%; height: {height}px; border: 0" srcdoc="{page}"></iframe>'
+)
+
+
+class Session:
+    """Made by `LensedModel.session` or `load_session`. With no model, it gives only what was recorded."""
+
+    height = 680
+    """Of the page in a notebook, in pixels."""
+
+    def __init__(self, events: Iterable[Record], model: "LensedModel | None" = None) -> None:
+        self.model = model
+        self._recording = Recording(events)
+
+    @property
+    def hello(self) -> Hello:
+        return self._recording.hello
+
+    @property
+    def turns(self) -> list[Turn]:
+        return [Turn(self, recorded) for recorded in self._recording.turns]
+
+    @property
+    def events(self) -> list[Record]:
+        """What a session file holds."""
+        return self._recording.events()
+
+    def chat(self, message: str, *, after: After = "latest", **settings: Unpack[TurnSettings]) -> Turn:
+        """Follows the latest turn and keeps its settings and edits. `after` branches; None starts afresh."""
+        return self.run(self._request(message, False, after, settings))
+
+    def read(self, text: str, **settings: Unpack[TurnSettings]) -> Turn:
+        """Raw text, with no chat template and no history. It is continued only if `max_tokens` is given."""
+        return self.run(self._request(text, True, None, settings))
+
+    def stream(
+        self, text: str, *, raw: bool = False, after: After = "latest", **settings: Unpack[TurnSettings]
+    ) -> Generator[Frame, None, None]:
+        """As `chat`, or with `raw` as `read`, a frame at a time. Leaving early keeps the turn as far as it came."""
+        return self._frames(self._request(text, raw, None if raw else after, settings))
+
+    def add_terrain(self) -> None:
+        """Adds the model's map of words, which the page then shows. The first time, this waits for it to be built."""
+        while not self._recording.terrain and self.ask(AskTerrain()).reason == "pending":
+            time.sleep(_POLL_SECONDS)
+
+    def table(self, name: TableName = "readings") -> "DataFrame":
+        """All that is recorded, as `sublens export` writes it: readings, effects, sweeps or turns."""
+        if name not in TABLES:
+            raise SublensError(f"A session has no table {name!r}. It has {', '.join(TABLES)}.")
+        return data_frame(TABLES[name].rows(self._recording.turns), TABLES[name].columns)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """FILE.json is the session, FILE.html a page that plays it from disk, and FILE.csv its readings."""
+        export_session(self.events, Path(path).expanduser())
+
+    def run(self, request: Chat) -> Turn:
+        """Any request of the protocol, as a turn of this session."""
+        with closing(self._frames(request)) as frames:
+            for _ in frames:
+                pass
+        return Turn(self, self._recording.turns[-1])
+
+    def ask(self, question: Ask) -> Answered:
+        """Any question of the protocol. Its answers are recorded as they come."""
+        model = self._needed_model()
+        with model.progress() as progress:
+            for event in model.instrument.answer(question):
+                if isinstance(event, Answered):
+                    closed = event
+                elif isinstance(event, Status):
+                    progress(event.message, event.progress)
+                else:
+                    self._recording.add(event)
+        return closed
+
+    def __repr__(self) -> str:
+        count = len(self._recording.turns)
+        return f"<Session of {count} turn{'s' * (count != 1)} with {self.hello.model}>"
+
+    def _repr_html_(self) -> str:
+        return _IFRAME.format(height=int(self.height), page=html.escape(session_html(self.events)))
+
+    def _request(self, text: str, raw: bool, after: After, settings: TurnSettings) -> Chat:
+        if isinstance(after, Turn):
+            if after.session is not self:
+                raise SublensError("after= names a turn of another session. Call chat on that turn instead.")
+            parent: RecordedTurn | None = after.recorded
+        elif after in (None, "latest"):
+            parent = self._recording.turns[-1] if after and self._recording.turns else None
+        else:
+            raise SublensError(f'after= takes a turn, "latest" or None, not {after!r}.')
+        kept = settings_of(parent) if parent else {}
+        if not kept.get("max_tokens"):  # A turn that only read says nothing of how long a reply may be.
+            kept.pop("max_tokens", None)
+        if raw:
+            kept["max_tokens"] = 0
+        return request_for(text, kept | settings, raw=raw, parent=parent)
+
+    def _frames(self, request: Chat) -> Generator[Frame, None, None]:
+        model, turn = self._needed_model(), None
+        with model.progress() as progress:
+            for event in model.instrument.stream(request):
+                if isinstance(event, Status):
+                    progress(event.message, event.progress)
+                else:
+                    turn = self._recording.add(event, turn) or turn
+                if isinstance(event, Frame):
+                    yield event
+        if turn and turn.error:
+            raise SublensError(turn.error.message)
+
+    def _needed_model(self) -> "LensedModel":
+        if self.model is None:
+            raise SublensError(
+                "That was not recorded, and this session has no model to ask. "
+                f"Pass one to load_session: sublens.load({self.hello.model!r})."
+            )
+        return self.model
+
+
+def load_session(path: str | PathLike[str], model: "LensedModel | None" = None) -> Session:
+    """With the model and lens that recorded it, the session can be asked about and carried on."""
+    hello, *events = read_session(Path(path).expanduser())
+    assert isinstance(hello, Hello)
+    if model is not None:
+        _check_same_instrument(hello, model.hello)
+        hello = model.hello.model_copy(update=hello.model_extra)
+    return Session([hello, *events], model)
+
+
+def _check_same_instrument(recorded: Hello, loaded: Hello) -> None:
+    """Or one session would mix the readings of two."""
+
+    def identity(hello: Hello) -> dict[str, object]:
+        second = [choice.info for choice in hello.lenses or [] if choice.name == "second"]
+        lenses = zip(("lens", "second lens"), [hello.lens, *second], strict=False)
+        named = {name: lens and f"{lens.kind} {(lens.sha256 or '')[:12]}".strip() for name, lens in lenses}
+        return {"model": hello.model, "revision": hello.revision, **named, "layers": hello.layers, "dtype": hello.dtype}
+
+    here = identity(loaded)
+    for name, there in identity(recorded).items():
+        if there != here.get(name):
+            raise SublensError(
+                f"The session was recorded with {name} {there}, and this model has {here.get(name)}. "
+                "Load the same, or open the session with no model."
+            )

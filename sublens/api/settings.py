@@ -1,0 +1,105 @@
+"""What a turn may be told, and the request that says so."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypedDict
+
+from sublens.errors import SublensError
+from sublens.session.checking import checked
+from sublens.session.events import Message
+from sublens.session.record import Intervention, VocabularyName
+from sublens.session.requests import Chat, Source
+from sublens.session.turns import RecordedTurn
+
+
+class TurnSettings(TypedDict, total=False):
+    max_tokens: int
+    """0 only reads."""
+    temperature: float
+    """0 is greedy."""
+    top_p: float
+    seed: int | None
+    thinking: bool
+    system: str | None
+    history: Sequence[Mapping[str, str]]
+    """Earlier messages, each with `role` and `content`, for a turn that follows no other."""
+    watch: str | Sequence[str]
+    vocabulary: VocabularyName
+    grid: bool
+    """Whether frames carry each layer's top ten, and the model's next token."""
+    edits: Intervention | Sequence[Intervention]
+
+
+def settings_of(turn: RecordedTurn) -> TurnSettings:
+    """Those that run the turn again as it was."""
+    settings = turn.user.settings
+    if settings is None:
+        raise SublensError(f"Turn {turn.number} was recorded without its settings, so it cannot be taken up again.")
+    return {
+        "max_tokens": settings.max_tokens,
+        "temperature": settings.temperature,
+        "top_p": settings.top_p,
+        "seed": settings.seed,
+        "thinking": settings.thinking,
+        "system": settings.system,
+        "watch": [spelling.word for spelling in turn.user.spellings or []],
+        "vocabulary": turn.vocabulary,
+        "grid": any(frame.cells for frame in turn.frames),
+        "edits": turn.edits,
+    }
+
+
+def request_for(
+    text: str, settings: TurnSettings, *, raw: bool, parent: RecordedTurn | None, baseline: str | None = None
+) -> Chat:
+    if unknown := settings.keys() - TurnSettings.__annotations__.keys():
+        raise SublensError(f"A turn has no setting {min(unknown)}. It has {', '.join(TurnSettings.__annotations__)}.")
+    fields: dict[str, Any] = dict(settings)
+    system, history = fields.pop("system", None), fields.pop("history", [])
+    watch, edits = fields.pop("watch", []), fields.pop("edits", [])
+    if raw:
+        if system is not None or history:
+            raise SublensError("Raw text has no system prompt and no history. Write them into the text, or chat.")
+        fields["prompt"] = text
+    else:
+        if history and parent:
+            raise SublensError("history starts a conversation, so it cannot follow a turn. Pass after=None.")
+        opening = [] if system is None else [{"role": "system", "content": system}]
+        fields["messages"] = [*opening, *history, *_conversation(parent), {"role": "user", "content": text}]
+    return checked(
+        Chat,
+        **fields,
+        watch=([watch] if isinstance(watch, str) else list(watch or [])) or None,
+        interventions=([edits] if isinstance(edits, Intervention) else list(edits or [])) or None,
+        parent=parent.user.turn if parent else None,
+        baseline=baseline,
+    )
+
+
+def was_raw(turn: RecordedTurn) -> bool:
+    """Whether the turn's text went in alone. A model with no chat template reads a whole conversation as raw text."""
+    settings = turn.user.settings
+    return bool(settings and settings.raw and not turn.user.before and settings.system is None)
+
+
+def source_of(turn: RecordedTurn) -> Source:
+    """What lets a model that has forgotten the turn, or never ran it, compute it again."""
+    ids = [frame.id for frame in turn.frames]
+    before = turn.user.before or []
+    if not ids or None in ids or turn.frames[0].pos != len(before):
+        raise SublensError(f"Turn {turn.number} was recorded without its tokens, so it cannot be asked about.")
+    reply = len(before) + sum(frame.phase == "reading" for frame in turn.frames)
+    message = len(before) + turn.message_start
+    return checked(
+        Source, ids=[*before, *ids], start=len(before), reply=reply, message=message, interventions=turn.edits or None
+    )
+
+
+def _conversation(turn: RecordedTurn | None) -> list[Message]:
+    """The messages up to the end of this turn. As in the page, raw text has no part in a chat's history."""
+    messages: list[Message] = []
+    while turn:
+        if not (was_raw(turn) and turn.hello.chat):
+            messages[:0] = [Message(role="user", content=turn.user.text), Message(role="assistant", content=turn.reply)]
+        messages[:0] = turn.user.history or []
+        turn = turn.parent
+    return messages

@@ -1,0 +1,69 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import sublens
+from tests.support.instruments import tiny_options
+
+QUESTIONS = {
+    "thoughts": lambda turn: turn.thoughts(lens="logit", vocabulary="tokens"),
+    "grid": lambda turn: turn.grid(layers="all", from_pos=3, to_pos=4),
+    "watch": lambda turn: turn.watch("Paris", "Parisian", lens="logit"),
+    "effect": lambda turn: turn.effect("Paris", controls=2),
+    "sweep": lambda turn: turn.sweep("Paris", width=2),
+}
+
+
+@pytest.fixture
+def edited(model):
+    return model.chat("The capital of France", max_tokens=3, seed=1).swap("France", "China")
+
+
+@pytest.mark.parametrize("question", QUESTIONS.values(), ids=QUESTIONS)
+def test_what_was_asked_is_there_with_no_model(edited, tmp_path, question):
+    edited.session.save(tmp_path / "before.json")
+    answer = question(edited)
+    edited.session.save(tmp_path / "after.json")
+    assert question(sublens.load_session(tmp_path / "after.json").turns[1]).equals(answer)
+    with pytest.raises(sublens.SublensError, match="was not recorded"):
+        question(sublens.load_session(tmp_path / "before.json").turns[1])
+
+
+def test_a_saved_session_is_carried_on_by_a_model_that_never_ran_it(edited, tiny_folder, tmp_path):
+    following = edited.chat("And Italy")
+    edited.session.save(tmp_path / "s.json")
+    options = tiny_options(tiny_folder("llama"))
+    fresh = sublens.load(options.model, lens=options.lens, device="cpu", compile=False)
+    session = sublens.load_session(tmp_path / "s.json", fresh)
+    assert session.events == edited.session.events
+    here, there = (turn.watch("Rome", layers="all")["p"].tolist() for turn in (session.turns[2], following))
+    assert here == pytest.approx(there, rel=1e-3)
+    assert session.chat("more").reply == following.chat("more").reply
+
+
+@pytest.mark.parametrize(("other", "named"), [({"lens": "logit"}, "lens"), ({"layers": [1]}, "layers")])
+def test_another_instrument_is_refused(edited, tiny_folder, tmp_path, other, named):
+    edited.session.save(tmp_path / "s.json")
+    options = tiny_options(tiny_folder("llama"))
+    model = sublens.load(options.model, **{"lens": options.lens, "device": "cpu", "compile": False} | other)
+    with pytest.raises(sublens.SublensError, match=f"recorded with {named}"):
+        sublens.load_session(tmp_path / "s.json", model)
+
+
+def test_the_terrain_is_added_once(edited):
+    edited.session.add_terrain()
+    edited.session.add_terrain()
+    assert [event.type for event in edited.session.events].count("terrain") == 1
+
+
+def test_a_saved_session_needs_neither_torch_nor_pandas():
+    demo = Path(__file__).parents[2] / "demo" / "rome.json"
+    program = (
+        "import sys, sublens; assert 'pydantic' not in sys.modules\n"
+        "session = sublens.load_session(sys.argv[1]); assert session.turns[0].reply and session._repr_html_()\n"
+        "assert not {'torch', 'pandas'} & sys.modules.keys()\n"
+        "assert len(session.turns[0].thoughts()) and 'torch' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", program, demo], check=True)
