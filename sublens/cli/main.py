@@ -1,5 +1,6 @@
 """Gathers the commands, and turns a `SublensError` into a message and an exit status."""
 
+import io
 import os
 import sys
 
@@ -10,7 +11,9 @@ from sublens.cli.export import export
 from sublens.cli.fit import fit, merge
 from sublens.cli.lenses import lenses
 from sublens.cli.replay import replay
+from sublens.cli.run import run
 from sublens.cli.serve import serve
+from sublens.cli.terminal import printable
 from sublens.cli.verify import verify
 from sublens.errors import SublensError
 
@@ -21,16 +24,18 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (serve, verify, export, replay, lenses, fit, merge):
+for command in (serve, run, verify, export, replay, lenses, fit, merge):
     app.command()(command)
 app.command("eval")(evaluate)
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A console that lacks a character shows its escape.
     if "OMP_WAIT_POLICY" not in os.environ:
         # By default a waiting thread spins for milliseconds, which starves its partner when the cores are shared.
         os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     try:
         app(arguments, prog_name="sublens")
     except SublensError as error:
-        sys.exit(f"sublens: {error}")
+        sys.exit(printable(f"sublens: {error}"))

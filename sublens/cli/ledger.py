@@ -1,0 +1,118 @@
+"""A turn and its results as plain text. Its own marks are ASCII; what the model wrote is quoted."""
+
+from collections.abc import Iterable
+
+from sublens.lens.table import table
+from sublens.session.answers import Effect, Sweep
+from sublens.session.events import Frame
+from sublens.session.record import Thought
+from sublens.session.turns import RecordedTurn, token_of
+from sublens.session.wording import describe_edits, describe_split, describe_tracked
+
+_CHANGED_WORDS = 6
+
+
+def heading(turn: RecordedTurn) -> str:
+    hello, settings = turn.hello, turn.user.settings
+    assert hello.lens and settings
+    lens = f"{hello.lens.source} lens{' (approximate)' * hello.lens.approximate}"
+    sampling = f"temperature {settings.temperature:g}, seed {settings.seed}" if settings.temperature else "greedy"
+    return f"{hello.model}, {lens}, layers {' '.join(map(str, hello.layers))}; {sampling}"
+
+
+def ledger(turn: RecordedTurn, words: int, *, with_template: bool) -> str:
+    """A line for each token: the rank of each watched word, and the strongest words."""
+    said = "\n".join([*map(token_of, turn.frames), turn.user.text, turn.reply]).casefold()
+    watched = [spelling.word for spelling in turn.user.spellings or []]
+
+    def entry(thought: Thought) -> str:
+        layer = max(thought.prof, key=lambda reading: reading[1])[0]
+        return f"{thought.w}{'*' * (thought.w.casefold() not in said)} {probability(thought.p)} @{layer}"
+
+    def line(frame: Frame) -> list[str]:
+        ranks = [min(zip((frame.watch or {})[word].rank, turn.hello.layers, strict=True)) for word in watched]
+        return [
+            f"{frame.pos}",
+            "read" if frame.phase == "reading" else "said",
+            repr(token_of(frame)) if frame.bytes is None or token_of(frame) else f"<{frame.bytes}>",
+            *(f"#{rank} @{layer}" for rank, layer in ranks),
+            ", ".join(map(entry, frame.thoughts[:words])),
+        ]
+
+    frames = turn.frames[0 if with_template else turn.message_start :]
+    lines = table([["pos", "", "token", *watched, "strongest words"], *map(line, frames)])
+    return f"{lines}\n@ layer   * in neither the prompt nor the reply{'   # best rank' * bool(watched)}"
+
+
+def peaks(turn: RecordedTurn) -> str:
+    """Each watched word under each lens that it was watched through, from the start of the message."""
+    tokens = {frame.pos: token_of(frame) for frame in turn.frames}
+    spellings = turn.spellings()
+    rows = [["watched", "lens", "best rank", "layer", "token", "best p", "ignites at layer", "tracked"]]
+    for (lens, layers, word), tracks in sorted(
+        turn.tracks().items(), key=lambda item: list(spellings).index(item[0][2])
+    ):
+        peak = turn.peak(layers, {step: track for step, track in tracks.items() if step >= turn.message_start})
+        name = turn.hello.lens.kind if lens == "main" and turn.hello.lens else lens
+        place = [str(peak.best_layer), f"{peak.best_pos} {tokens[peak.best_pos]!r}"]
+        ignition = "never" if peak.ignition_layer is None else str(peak.ignition_layer)
+        tracked = describe_tracked(spellings[word])
+        rows.append([word, name, str(peak.best_rank), *place, probability(peak.best_p), ignition, tracked])
+    return "\n".join([table(rows), *filter(None, map(describe_split, spellings.values()))])
+
+
+def reply(turn: RecordedTurn, label: str) -> str:
+    ending = {"length": " [cut at --max-tokens]", "cancelled": " [stopped]"}.get(
+        (turn.done and turn.done.reason) or "", ""
+    )
+    return f"{label}: " + turn.reply.replace("\n", "\n" + " " * (len(label) + 2)) + ending
+
+
+def comparison(clean: RecordedTurn, edited: RecordedTurn) -> str:
+    lines = [f"Edit: {describe_edits(edited.edits)}", *(f"Note: {note}" for note in edited.user.notes or [])]
+    if clean.reply or edited.reply:
+        lines += [reply(clean, " Clean"), reply(edited, "Edited")]
+    # Past the point where the replies part, the two runs read different text.
+    alike = next((i for i, (a, b) in enumerate(zip(clean.frames, edited.frames, strict=False)) if a.id != b.id), None)
+    if alike is not None:
+        lines.append(f"The replies part at position {clean.frames[alike].pos}.")
+    alike = alike or min(len(clean.frames), len(edited.frames))
+    before, after = (_strengths(turn.frames[turn.message_start : alike]) for turn in (clean, edited))
+    for label, more, less in (("gained", after, before), ("lost", before, after)):
+        changes = sorted(((p - less.get(word, 0), word) for word, p in more.items()), reverse=True)
+        if changed := [word for change, word in changes[:_CHANGED_WORDS] if change > 0.01]:
+            lines.append(f"Words {label}: {', '.join(changed)}")
+    return "\n".join(lines)
+
+
+def effect_table(effect: Effect) -> str:
+    rows = [["answer", "clean", "edited", f"{len(effect.controls)} random edits of equal norm"]]
+    for answer in effect.answers:
+        spread = f"{probability(min(answer.controls))} to {probability(max(answer.controls))}"
+        rows.append([answer.spelling.word, probability(answer.clean), probability(answer.edited), spread])
+    loss = f"Loss on unrelated text: {effect.damage.clean:.2f} clean, {effect.damage.edited:.2f} edited (nats a token)"
+    return f"Probability of the token after position {effect.pos}:\n{table(rows)}\n{loss}\n{effect.message}"
+
+
+def sweep_map(turn: RecordedTurn, sweep: Sweep) -> str:
+    tokens = {frame.pos: repr(token_of(frame)) for frame in turn.frames}
+    rows = [["pos", "token", *(f"{band[0]}-{band[-1]}" if band[1:] else str(band[0]) for band in sweep.bands), "whole"]]
+    for pos, by_band, whole in zip(sweep.positions, sweep.p, sweep.whole, strict=True):
+        cells = ("." if abs(p - sweep.clean) < 0.005 else f"{p:.2f}" for p in [*by_band, whole])
+        rows.append([str(pos), tokens.get(pos, ""), *cells])
+    return (
+        f"Probability of {sweep.answer.word} after position {sweep.pos} ({probability(sweep.clean)} clean), "
+        f"editing one position and one band of layers (. is no change):\n{table(rows)}"
+    )
+
+
+def probability(p: float) -> str:
+    return f"{p:.2f}" if p >= 0.01 else f"{p:.0e}" if p < 0.001 else f"{p:.3f}"
+
+
+def _strengths(frames: Iterable[Frame]) -> dict[str, float]:
+    """Each word's probabilities, summed over the frames."""
+    totals: dict[str, float] = {}
+    for thought in (thought for frame in frames for thought in frame.thoughts):
+        totals[thought.w] = totals.get(thought.w, 0) + thought.p
+    return totals

@@ -1,0 +1,152 @@
+"""`sublens run`: one turn without a browser."""
+
+import re
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Argument, Option
+
+from sublens.cli.options import with_shared_flags
+from sublens.cli.terminal import show
+from sublens.errors import SublensError
+from sublens.options import Options
+
+if TYPE_CHECKING:
+    from sublens.api.settings import TurnSettings
+    from sublens.api.turn import Turn
+
+Vocabulary = Literal["english", "words", "tokens"]
+
+Raw = Annotated[bool, Option("--raw", help="Read the text as it is, with no chat template.")]
+System = Annotated[str | None, Option(help="A system prompt, in place of the template's own.")]
+Watch = Annotated[list[str] | None, Option(metavar="WORD", help="Track this word exactly. Repeat, or use commas.")]
+Controls = Annotated[int, Option(min=0, help="Random edits to set beside the real one. 0 measures no effect.")]
+
+
+@with_shared_flags
+def run(
+    options: Options,
+    prompt: Annotated[str, Argument(help="The message, or - to read it from standard input.")],
+    out: Annotated[
+        Path | None, Option(help="Write FILE.json (a session), .html or .csv in place of the ledger.")
+    ] = None,
+    raw: Raw = False,
+    system: System = None,
+    max_tokens: Annotated[int, Option(min=0, help="0 only reads.")] = 220,
+    temperature: Annotated[float, Option(min=0, help="0 is greedy.")] = 0.8,
+    top_p: float = 0.95,
+    seed: Annotated[int | None, Option(help="Default: a random one, which is reported.")] = None,
+    thinking: Annotated[bool, Option("--thinking", help="Use the model's thinking mode, if it has one.")] = False,
+    watch: Watch = None,
+    vocabulary: Annotated[Vocabulary, Option(help="Which tokens count as words.")] = "english",
+    words: Annotated[int, Option(min=0, max=14, help="Words on each line of the ledger.")] = 4,
+    template: Annotated[bool, Option("--template", help="List the tokens before the message too.")] = False,
+    grid: Annotated[bool, Option("--grid", help="Record each layer's top ten in --out.")] = False,
+    terrain: Annotated[bool, Option("--terrain", help="Add the model's map of words to --out.")] = False,
+    swap: Annotated[list[str] | None, Option(metavar="WORD:WORD", help="Rerun with one word for another.")] = None,
+    steer: Annotated[list[str] | None, Option(metavar="WORD", help="Rerun with this word added.")] = None,
+    ablate: Annotated[list[str] | None, Option(metavar="WORD", help="Rerun with this word taken out.")] = None,
+    strength: Annotated[float | None, Option(help="Of those edits. Default: each kind's own.")] = None,
+    edit_layers: Annotated[str | None, Option(help="Such as 12-28 or 20,24. Default: the workspace band.")] = None,
+    from_pos: Annotated[int | None, Option(help="The first position to edit. Default: 1.")] = None,
+    to_pos: Annotated[int | None, Option(help="The last position to edit. Default: no end.")] = None,
+    interventions: Annotated[str | None, Option(help="More edits as JSON, each with its own scope.")] = None,
+    answer: Annotated[list[str] | None, Option(metavar="WORD", help="Measure the edits' effect on this too.")] = None,
+    controls: Controls = 5,
+    sweep: Annotated[bool, Option("--sweep", help="Map where the edits matter to the (first) answer.")] = False,
+) -> None:
+    """Run one turn, and print its ledger or write its session."""
+    from sublens.api.model import start_model
+    from sublens.api.settings import request_for
+    from sublens.batch.prompts import edits_in, words_in
+    from sublens.cli import ledger
+    from sublens.session.checking import checked
+    from sublens.session.exporting import check_destination
+    from sublens.session.requests import AskEffect
+
+    scope = {"strength": strength, "layers": _layer_list(edit_layers), "from_pos": from_pos, "to_pos": to_pos}
+    edits = edits_in({"swap": swap, "steer": steer, "ablate": ablate, "interventions": interventions}, scope)
+    if not (swap or steer or ablate) and any(value is not None for value in scope.values()):
+        raise SublensError("--strength, --edit-layers, --from-pos and --to-pos need --swap, --steer or --ablate.")
+    if not edits and (answer or sweep):
+        raise SublensError("--answer and --sweep measure an edit. Add --swap, --steer or --ablate.")
+    if sweep and not (answer or controls):
+        raise SublensError("With --controls 0, --sweep needs an --answer.")
+    if out:
+        check_destination(out)
+    elif grid or terrain:
+        raise SublensError("--grid and --terrain add to a session. Name its file with --out.")
+    text = sys.stdin.read().removesuffix("\n") if prompt == "-" else prompt
+    settings: TurnSettings = {
+        "max_tokens": max_tokens,
+        "temperature": temperature,
+        "top_p": top_p,
+        "seed": seed,
+        "thinking": thinking,
+        "system": system,
+        "watch": [word for given in watch or [] for word in words_in(given)],
+        "vocabulary": vocabulary,
+        "grid": grid,
+    }
+    # All that can be refused is refused before the wait that would precede it.
+    clean_request = request_for(text, settings, raw=raw, parent=None)
+    edited_request = request_for(text, {**settings, "edits": edits}, raw=raw, parent=None)
+    checked(AskEffect, turn="", answers=answer, controls=controls or 1)
+    model = start_model(options, build=False)
+    next(model.instrument.stream(edited_request))
+
+    session = model.session()
+    try:
+        clean = session.run(clean_request)
+        shown = clean.rerun(edits=edits) if edits else clean
+        show(ledger.heading(shown.recorded))
+        if not out:
+            show(
+                "\n" + "Under the edit:\n" * bool(edits) + ledger.ledger(shown.recorded, words, with_template=template)
+            )
+        if watch:
+            for turn, label in [(clean, "Clean:\n"), (shown, "Edited:\n")] if edits else [(clean, "")]:
+                _watch_through_other_lenses(turn)
+                show(f"\n{label}{ledger.peaks(turn.recorded)}")
+        if edits:
+            show("\n" + ledger.comparison(clean.recorded, shown.recorded))
+            _measure(shown, answer or [], controls, sweep)
+        elif max_tokens:
+            show("\n" + ledger.reply(clean.recorded, "Reply"))
+        if terrain:
+            session.add_terrain()
+    finally:  # Also after Ctrl+C or a failure, so that what was computed is kept.
+        if out and session.turns:
+            session.save(out)
+            show(f"Wrote {out}")
+
+
+def _watch_through_other_lenses(turn: "Turn") -> None:
+    hello = turn.session.hello
+    for choice in hello.lenses or []:
+        if choice.info != hello.lens:
+            turn.questions.watch([], {"lens": choice.name})
+
+
+def _measure(turn: "Turn", answers: list[str], controls: int, sweep: bool) -> None:
+    from sublens.cli import ledger
+
+    pos = None
+    if controls:
+        effect = turn.questions.effect(answers, None, controls)
+        show("\n" + ledger.effect_table(effect))
+        pos = effect.pos
+        answers = answers or [max(effect.answers, key=lambda found: found.edited).spelling.word]
+    if sweep:
+        show("\n" + ledger.sweep_map(turn.recorded, turn.questions.sweep(answers[0], pos=pos)))
+
+
+def _layer_list(spec: str | None) -> list[int] | None:
+    if spec is None:
+        return None
+    spans = [re.fullmatch(r"(\d{1,4})(?:-(\d{1,4}))?", part) for part in spec.replace(",", " ").split()]
+    runs = [range(int(span[1]), int(span[2] or span[1]) + 1) if span else range(0) for span in spans]
+    if not runs or not all(runs):
+        raise SublensError(f"--edit-layers takes block numbers such as 12-28 or 20,24. It cannot read {spec!r}.")
+    return sorted({layer for layers in runs for layer in layers})
