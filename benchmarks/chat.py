@@ -18,12 +18,10 @@ import typer
 
 from benchmarks.baselines import measure_baseline
 from benchmarks.client import Served, served
-from benchmarks.workload import ROUNDS, STORY, Speeds, message_of
+from benchmarks.workload import ROUNDS, STORY, Row, Speeds, message_of, show
 from sublens.cli.options import with_shared_flags
 from sublens.model.device import choose_device, choose_dtype, default_model
 from sublens.options import Options
-
-Row = tuple[str, str, str]
 
 
 @with_shared_flags
@@ -46,14 +44,14 @@ def benchmark(
     half = plain if dtype == "bfloat16" else _apart(options, "bfloat16", 0)
     with served(options) as server:
         ours = _speeds(server, tokenizer, read_tokens, reply_tokens)
-        _show(_headline_rows(ours, plain, half, dtype))
+        show(_headline_rows(ours, plain, half, dtype))
         if not short:
-            _show(_conversation_rows(server, tokenizer, reply_tokens))
-            _show(_starting_rows(server))
+            show(_conversation_rows(server, tokenizer, reply_tokens))
+            show(_starting_rows(server))
     if options.compile and device.type == "cpu":
         with served(replace(options, compile=False)) as server:
             speed = _reply_speed(server, reply_tokens)
-            _show([("reply with no C++ compiler", f"{speed:.1f} tokens/s", f"{speed / plain.reply:.1f}x")])
+            show([("reply with no C++ compiler", f"{speed:.1f} tokens/s", f"{speed / plain.reply:.1f}x")])
 
 
 def _apart(options: Options, dtype: str, read_tokens: int) -> Speeds:
@@ -112,11 +110,6 @@ def _starting_rows(server: Served) -> Iterator[Row]:
     started = time.perf_counter()
     subprocess.run([sys.executable, "-m", "sublens", "--help"], check=True, capture_output=True)
     yield "`sublens --help`", f"{time.perf_counter() - started:.2f} s", ""
-
-
-def _show(rows: Iterator[Row] | list[Row]) -> None:
-    for row in rows:
-        print("| " + " | ".join(row) + " |", flush=True)
 
 
 if __name__ == "__main__":

@@ -24,32 +24,44 @@ class Turn:
     reply: float
     """Tokens a second, from there to the last frame."""
     first_pos: int
+    name: str
     done: dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Served:
     socket: ClientConnection
+    model: str
     memory: PeakMemory
     start_s: float
     """From the command to `hello`."""
     ready_s: float
     """From the command to the end of any tuning."""
 
-    def turn(self, *texts: str, max_tokens: int, seed: int = 0) -> Turn:
+    def turn(self, *texts: str, max_tokens: int, seed: int = 0, **fields: Any) -> Turn:
         messages = [{"role": ("user", "assistant")[i % 2], "content": text} for i, text in enumerate(texts)]
+        request = {"type": "chat", "messages": messages or None, "max_tokens": max_tokens, "seed": seed} | fields
         sent = time.perf_counter()
-        self.socket.send(json.dumps({"type": "chat", "messages": messages, "max_tokens": max_tokens, "seed": seed}))
+        self.socket.send(json.dumps(request))
         stamps: dict[str, list[float]] = {"reading": [], "thinking": []}
         positions = []
         while (event := _receive(self.socket))["type"] != "done":
-            if event["type"] == "frame":
+            if event["type"] == "user":
+                name = event["turn"]
+            elif event["type"] == "frame":
                 stamps[event["phase"]].append(time.perf_counter() - sent)
                 positions.append(event["pos"])
         read, said = stamps.values()
         return Turn(
-            read[0], len(read) / read[-1], len(said) / (said[-1] - read[-1]) if said else 0, positions[0], event
+            read[0], len(read) / read[-1], len(said) / (said[-1] - read[-1]) if said else 0, positions[0], name, event
         )
+
+    def seconds_to_answer(self, kind: str, turn: Turn, **fields: Any) -> float:
+        sent = time.perf_counter()
+        self.socket.send(json.dumps({"type": kind, "turn": turn.name} | fields))
+        while _receive(self.socket)["type"] != "answered":
+            pass
+        return time.perf_counter() - sent
 
 
 @contextmanager
@@ -64,12 +76,12 @@ def served(options: Options) -> Iterator[Served]:
                 PeakMemory(psutil.Process(server.pid)) as memory,
                 connect(f"{address}/ws", ping_timeout=None) as socket,
             ):
-                while _receive(socket)["type"] != "hello":
+                while (hello := _receive(socket))["type"] != "hello":
                     pass
                 start_s = time.perf_counter() - started
                 while _receive(socket)["tuning"]:
                     pass
-                yield Served(socket, memory, start_s, time.perf_counter() - started)
+                yield Served(socket, hello["model"], memory, start_s, time.perf_counter() - started)
         finally:
             server.terminate()
 

@@ -2,6 +2,7 @@
 
 import random
 import threading
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -13,6 +14,13 @@ STORY = "Write a long story about a lighthouse keeper."
 _SUBJECTS = ["The ferry", "A geologist", "Our neighbour", "The night train", "An old fox", "The choir", "Her cousin"]
 _DEEDS = ["waited beside", "hurried past", "wrote about", "circled", "measured", "forgot", "returned to"]
 _PLACES = ["the salt marsh", "a shuttered mill", "the harbour wall", "nine cold lakes", "the market in Lyon"]
+
+Row = tuple[str, str, str]
+
+
+def show(rows: Iterable[Row]) -> None:
+    for row in rows:
+        print("| " + " | ".join(row) + " |", flush=True)
 
 
 def message_of(tokens: int, tokenizer: Any, seed: int = 0) -> str:

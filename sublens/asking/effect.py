@@ -1,6 +1,7 @@
 """What a turn's edits did to one prediction, beside random edits of the same norm."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -54,7 +55,7 @@ def measure_effect(bench: Workbench, ask: AskEffect, turn: PastTurn) -> Work[Non
     clean, edited, *controls = bench.lexicons.top_tokens(log_probabilities)
     answers = _answers(bench, named, log_probabilities)
     damage = _damage(bench, edits, pair.pos)
-    verdict, message = judge(answers, damage)
+    verdict, message = judge(answers, damage, source.ids[source.reply :])
     yield Effect(
         turn=turn.name,
         pos=pair.pos,
@@ -64,7 +65,7 @@ def measure_effect(bench: Workbench, ask: AskEffect, turn: PastTurn) -> Work[Non
         controls=controls,
         damage=damage,
         verdict=verdict,
-        message=message,
+        message=" ".join([message, *_swapped_back(bench, turn)]),
     )
 
 
@@ -127,6 +128,19 @@ def _answers(
         clean, edited, *controls = map(rounded, log_probabilities[:, ids].amax(dim=-1).double().exp().tolist())
         effects.append(AnswerEffect(spelling=spelling, clean=clean, edited=edited, controls=controls))
     return effects
+
+
+def _swapped_back(bench: Workbench, turn: PastTurn) -> Iterator[str]:
+    """What explains "The capital of China is Paris"."""
+    ids = turn.source.ids
+    for swap in turn.resolved.interventions:
+        if swap.to and swap.strength:
+            said = range(max(turn.source.reply, swap.from_pos or 0), min(len(ids), (swap.to_pos or len(ids)) + 1))
+            if bench.speller.one_token(swap.to) in ids[said.start : said.stop]:
+                yield (
+                    f'A swap runs both ways: once the reply has said "{swap.to}", the model reads that word as '
+                    f'"{swap.word}". Ask for the answer alone to test what follows from it.'
+                )
 
 
 def _damage(bench: Workbench, edits: Edits, pos: int) -> Damage:

@@ -4,19 +4,22 @@ from typing import Literal
 
 from sublens.session.answers import AnswerEffect, Damage
 
-_DAMAGE_NATS = 0.5
+_DAMAGE_NATS = 0.3
+_LOOP_TOKENS = 8  # So many in a row, with at most two different ones, are a loop.
 _LEAST_CHANGE = 0.05
 _CONTROL_SHARE = 0.5  # A control that gets this much of the way explains the change.
 
 Verdict = Literal["specific", "unspecific", "damaged", "none"]
 
 
-def judge(answers: list[AnswerEffect], damage: Damage) -> tuple[Verdict, str]:
+def judge(answers: list[AnswerEffect], damage: Damage, reply: list[int]) -> tuple[Verdict, str]:
     if damage.edited - damage.clean > _DAMAGE_NATS:
         return "damaged", (
             f"The edit damages the model: its loss on an unrelated passage rises from {damage.clean:.2f} to "
             f"{damage.edited:.2f} nats. Lower the strength before reading anything into the change."
         )
+    if any(len(set(reply[end - _LOOP_TOKENS : end])) <= 2 for end in range(_LOOP_TOKENS, len(reply) + 1)):
+        return "damaged", "The edited reply falls into a loop. Unless the clean one does too, lower the strength."
     # A rise comes first, since any disturbance can lower the clean answer.
     moved = sorted(
         (answer for answer in answers if abs(_change(answer)) >= _LEAST_CHANGE),
@@ -36,7 +39,7 @@ def _change(answer: AnswerEffect) -> float:
 
 def _describe(answer: AnswerEffect) -> str:
     word = answer.spelling.word.lstrip("␣") or answer.spelling.word
+    reach = " to ".join(dict.fromkeys(f"{bound(answer.controls):.1%}" for bound in (min, max)))
     return (
-        f'"{word}" goes from {answer.clean:.1%} to {answer.edited:.1%}. Random edits of equal norm leave it at '
-        f"{min(answer.controls):.1%} to {max(answer.controls):.1%}"
+        f'"{word}" goes from {answer.clean:.1%} to {answer.edited:.1%}. Random edits of equal norm leave it at {reach}'
     )

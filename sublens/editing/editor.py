@@ -17,7 +17,7 @@ from sublens.model.shift import Shift
 from sublens.reading.spelling import Speller
 from sublens.session.record import Intervention
 
-STRENGTHS = {"swap": 1.0, "steer": 0.05, "ablate": 1.0}
+STRENGTHS = {"swap": 1.0, "steer": 0.01, "ablate": 1.0}
 _BAND = (0.38, 0.92)  # The depths of the workspace, after Gurnee et al.
 
 

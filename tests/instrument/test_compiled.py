@@ -42,6 +42,18 @@ def test_the_cached_step_serves_other_weights_and_layers_past_its_buffers(served
     assert_same_frames(run(compiled, request), run(plain, request))
 
 
+def test_edits_on_the_compiled_path_equal_those_on_the_plain_one(served, tiny_folder):
+    compiled, plain = (tiny_instrument(tiny_folder("mistral"), compile=flag) for flag in (True, False))
+    swap = {"op": "swap", "word": "France", "to": "China", "layers": [0, 1, 2]}
+    steer = {"op": "steer", "word": "China", "strength": 0.5, "layers": [1, 2], "from_pos": 8, "to_pos": 12}
+    ablate = {"op": "ablate", "word": "France", "strength": 0.6, "layers": [0, 2]}
+    for stack in ([swap], [steer], [ablate], [swap, steer, ablate], [steer, ablate, swap]):
+        request = {"prompt": "The capital of France", "max_tokens": 20, "temperature": 0, "interventions": stack}
+        found = run(compiled, request)
+        assert (found[-1]["path"], found[-1]["timings"]["reply_tokens"]) == ("compiled", 20)
+        assert_same_frames(found, run(plain, request))
+
+
 def test_the_audit_covers_the_compiled_path_on_a_recurrent_cache(tiny_folder):
     report = audit(tiny_options(tiny_folder("qwen3_5_text"), compile=True))
     assert report.passed

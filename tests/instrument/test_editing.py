@@ -5,6 +5,7 @@ import torch
 
 from sublens.asking.verdict import judge
 from sublens.errors import NotOneTokenError, SublensError
+from sublens.lens.passages import read_passages
 from sublens.model.cache import Context
 from sublens.session.answers import AnswerEffect, Damage
 from sublens.session.record import Spelling
@@ -150,15 +151,27 @@ def test_an_effect_and_its_controls_are_as_defined(family, interventions, rig):
 
 
 def test_an_effect_of_nothing_and_of_damage_are_told_apart(rig):
-    instrument, _ = rig()
+    instrument, definition = rig()
     events = run(instrument, PROMPT | {"interventions": [SWAP | {"strength": 0}]})
     (effect,) = ask(instrument, "effect", events)
     assert (effect["verdict"], effect["damage"]["edited"]) == ("none", effect["damage"]["clean"])
     events = run(instrument, PROMPT | {"interventions": [{"op": "steer", "word": "Rome", "strength": 50}]})
     (effect,) = ask(instrument, "effect", events)
-    assert effect["damage"]["edited"] != effect["damage"]["clean"]
+    passage = read_passages(None, definition.tokenizer, 1).ids[0][:48]
+    runs = definition.run(passage), definition.edited(passage, events[0]["settings"]["interventions"])
+    losses = [float(-following[range(47), passage[1:]].log().mean()) for _, following in runs]
+    assert list(effect["damage"].values()) == pytest.approx(losses, abs=1e-3)
     with pytest.raises(SublensError, match="no interventions"):
         ask(instrument, "effect", run(instrument, PROMPT))
+
+
+def test_an_effect_says_when_the_reply_was_swapped_back(rig):
+    instrument, definition = rig()
+    ids = [definition.token(word) for word in ("capital", "France", "China", "Paris")]
+    for reply, expected in ((2, True), (3, False)):
+        source = {"ids": ids, "start": 0, "reply": reply, "interventions": [SWAP]}
+        (effect,) = ask(instrument, "effect", [{"turn": "t"}], source=source)
+        assert ("both ways" in effect["message"]) == expected
 
 
 @pytest.mark.parametrize(
@@ -173,7 +186,8 @@ def test_an_effect_of_nothing_and_of_damage_are_told_apart(rig):
 )
 def test_the_verdict(edited, controls, loss, verdict):
     answer = AnswerEffect(spelling=Spelling(word="Rome", tracked=[]), clean=0.1, edited=edited, controls=controls)
-    assert judge([answer], Damage(clean=3, edited=loss))[0] == verdict
+    assert judge([answer], Damage(clean=3, edited=loss), [1, 2, 3] * 5)[0] == verdict
+    assert judge([answer], Damage(clean=3, edited=3), [9, *[1, 2] * 4])[0] == "damaged"
 
 
 @pytest.mark.parametrize("family", FAMILIES)
