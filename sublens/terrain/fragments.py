@@ -3,7 +3,7 @@
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
-_SURE = 0.75
+_SURE = 0.65
 
 
 def find_fragments(words: list[str], features: np.ndarray) -> np.ndarray:

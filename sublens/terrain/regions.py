@@ -32,9 +32,14 @@ def name_regions(words: list[str], points: np.ndarray, features: np.ndarray) -> 
         likeness = (features[members] @ features[members].sum(axis=0) - 1) / (len(members) - 1)
         # Of two equally typical words, the commoner makes the plainer name.
         ranked = members[np.argsort(-likeness * (1.5 - members / len(words)), kind="stable")]
-        region = Region(x=x, y=y, name=_distinct([words[index] for index in ranked]), size=len(members))
-        scored.append((likeness.mean() * len(members), region))
-    return [region for _, region in sorted(scored, key=lambda pair: -pair[0])[:_MOST_REGIONS]]
+        scored.append((likeness.mean() * len(members), x, y, [words[index] for index in ranked]))
+
+    regions: list[Region] = []
+    for _, x, y, candidates in sorted(scored, reverse=True)[:_MOST_REGIONS]:
+        used = {word for region in regions for word in region.name}
+        if name := _distinct([word for word in candidates if word not in used]):
+            regions.append(Region(x=x, y=y, name=name, size=len(candidates)))
+    return regions
 
 
 def _summits(points: np.ndarray, bandwidth: float) -> np.ndarray:

@@ -1,7 +1,6 @@
 """Finds a model's terrain on disk, or has it built in the background."""
 
 import hashlib
-import os
 import pickle
 import subprocess
 import threading
@@ -15,9 +14,10 @@ from pydantic import ValidationError
 from sublens.background import start_helper
 from sublens.errors import SublensError
 from sublens.model.anatomy import Model
+from sublens.replacing import replacing
 from sublens.session.terrain import Terrain
 
-RECIPE = 1
+RECIPE = 2
 """Raise it when a change to the build should replace cached maps."""
 FEWEST_WORDS = 20
 
@@ -42,10 +42,9 @@ class Surveyor:
             return self._build.progress
         build, self._build = self._build, None
         self._terrain = build.result()
-        with suppress(OSError):  # With no cache, the map is built again at the next start.
-            aside = self._file().with_suffix(f".{os.getpid()}.partial")
-            aside.write_text(self._terrain.to_json(), encoding="utf-8")
-            aside.replace(self._file())
+        # With no cache, the map is only built again at the next start.
+        with suppress(OSError, SublensError), replacing(self._file()) as stream:
+            stream.write(self._terrain.to_json().encode())
         return self._terrain
 
     def _file(self) -> Path:

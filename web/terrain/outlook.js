@@ -1,0 +1,13 @@
+// How the terrain is being looked at. Its figure is drawn from the same outlook.
+/** @import { Camera } from "./camera.js" */
+import { HOME } from "./camera.js";
+
+/** @type {{camera: Camera, layer: number | null}} With no layer, each word is lit as at its likeliest one. */
+export const outlook = { camera: HOME, layer: null };
+
+/**
+ * The inspected word and the watched ones, as the map spells them.
+ * @param {import("../state/store.js").Store} store
+ */
+export const chosenWords = ({ state: { word, pins } }) =>
+  [...(word === null ? [] : [word]), ...pins].map((chosen) => chosen.toLowerCase());

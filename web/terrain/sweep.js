@@ -1,0 +1,95 @@
+// The bar under the map, which holds a token and moves through its layers.
+/** @import { Store } from "../state/store.js" */
+import { svg } from "../figures/svg.js";
+import { h, setPressed, setText } from "../views/dom.js";
+import { columnAt, terrainOptics } from "./lights.js";
+import { outlook } from "./outlook.js";
+import { layerName } from "./wording.js";
+
+const LAYERS_PER_SECOND = 3;
+
+/**
+ * The layers that this token can be seen at: every one if the model is there to ask, else those that were recorded.
+ * @param {Store} store
+ */
+export function layersOnOffer(store) {
+  const [optics] = terrainOptics(store);
+  const { cursor } = store.state;
+  if (store.canAsk(optics.lens)) return optics.layers.all;
+  return (cursor && columnAt(optics, cursor, true)?.layers) ?? optics.layers.shown;
+}
+
+/** @param {Store} store */
+export function sweepBar(store) {
+  const icon = svg("use", {});
+  const play = h("button", { className: "icon", title: "Hold this token and go through its layers (S)" });
+  play.append(svg("svg", {}, icon), "Sweep");
+  const slider = h("input", { type: "range", min: 0, ariaLabel: "Layer", title: "Layer (↑ ↓)" });
+  const name = h("output");
+  const all = h("button", { title: "Light each word as at its likeliest layer" }, "All layers");
+  /** @type {ReturnType<typeof setTimeout> | undefined} */
+  let timer;
+
+  /** The place of the layer on show among those on offer, or of the next one if it is not among them. */
+  const position = () =>
+    outlook.layer === null ? -1 : layersOnOffer(store).filter((at) => at < (outlook.layer ?? 0)).length;
+
+  function stop() {
+    clearTimeout(timer);
+    timer = undefined;
+  }
+
+  /** @param {number} place Before the first layer comes all of them together. */
+  function show(place) {
+    stop();
+    const layers = layersOnOffer(store);
+    outlook.layer = layers[Math.min(place, layers.length - 1)] ?? null;
+    store.update();
+  }
+
+  /** @param {number} place */
+  function sweepFrom(place) {
+    show(place);
+    if (place >= layersOnOffer(store).length - 1) return;
+    timer = setTimeout(
+      () => {
+        const { cursor, asking } = store.state;
+        const waits = asking && cursor && terrainOptics(store).some((optics) => !optics.cells(cursor, "all"));
+        sweepFrom(waits ? place : place + 1);
+      },
+      1000 / (LAYERS_PER_SECOND * store.state.speed),
+    );
+  }
+
+  function toggle() {
+    if (timer !== undefined) return show(position());
+    store.update({ mode: "paused" });
+    sweepFrom(position() < layersOnOffer(store).length - 1 ? position() + 1 : 0);
+  }
+
+  play.onclick = toggle;
+  all.onclick = () => show(-1);
+  slider.oninput = slider.onclick = () => show(slider.valueAsNumber);
+  store.subscribe(() => {
+    if (store.state.mode !== "paused" || store.view !== "terrain") stop();
+  });
+
+  function render() {
+    const { session } = store.state;
+    if (!session) return;
+    icon.setAttribute("href", timer === undefined ? "#i-play" : "#i-pause");
+    setPressed(play, timer !== undefined);
+    setPressed(all, outlook.layer === null);
+    const label = layerName(session.hello, outlook.layer);
+    Object.assign(slider, { max: layersOnOffer(store).length - 1, value: position(), ariaValueText: label });
+    slider.classList.toggle("unset", outlook.layer === null);
+    setText(name, outlook.layer === null ? "" : label);
+  }
+
+  return {
+    element: h("div", { className: "sweep", role: "group", ariaLabel: "Layers" }, all, play, slider, name),
+    render,
+    toggle,
+    step: (/** @type {number} */ by) => show(position() + by),
+  };
+}
