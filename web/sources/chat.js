@@ -193,7 +193,8 @@ export class Chat {
     if (event.type === "hello") {
       this.#greet(event);
     } else if (event.type === "status") {
-      if (event.stage !== "queued") store.update({ link: { ...link, status: event } });
+      if (event.stage === "working") store.update({ catchingUp: event });
+      else if (event.stage !== "queued") store.update({ link: { ...link, status: event } });
       else if (pending) store.update({ pending: { ...pending, queued: true } });
     } else if (event.type === "user" || running) {
       this.#record(event);
@@ -226,7 +227,7 @@ export class Chat {
     this.#keep(session, event);
     const turn = session.turns[session.turns.length - 1];
     if (event.type === "frame") return this.#announceFrames();
-    this.store.update({ pending: null, running: turn.done ? null : turn });
+    this.store.update({ pending: null, catchingUp: null, running: turn.done ? null : turn });
     if (event.type !== "user") return;
     this.#sent.onAccepted?.();
     if (this.store.state.session === session) this.player.cue(turn);

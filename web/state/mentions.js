@@ -3,7 +3,7 @@
 /** @import { Turn } from "./session.js" */
 import { addTo, countBefore, entryOf } from "./lists.js";
 import { pathTo, perTurn } from "./session.js";
-import { isPlainWord, stemOf, textOfToken, wordsIn } from "./vocabulary.js";
+import { bytesOfToken, isPlainWord, stemOf, textOfToken, wordsIn } from "./vocabulary.js";
 
 /** The step of text that the model read, but that has no frame. */
 const UNFRAMED = -1;
@@ -50,7 +50,7 @@ function occurrences(turn, word) {
 /** @type {(turn: Turn, token: string) => number[]} */
 function tokenSteps(turn, token) {
   const text = textOfToken(token);
-  const bytes = token.replace(/<0x(\w\w)>/g, "$1").toLowerCase();
+  const bytes = bytesOfToken(token);
   const same = turn.moments.filter((moment) =>
     moment.frame.bytes ? moment.frame.bytes === bytes : moment.text === text,
   );

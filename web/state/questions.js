@@ -14,14 +14,16 @@ const MOST_WATCHED = 512;
  * Recordings from before turns kept their token ids cannot be computed again.
  * @param {Turn} turn
  */
-export const hasSource = ({ user, moments }) => user.turn != null && user.before != null && moments.length > 0;
+export const hasSource = ({ user, moments: [first] }) =>
+  user.turn != null && first?.frame.id != null && first.frame.pos === (user.before?.length ?? 0);
 
 /** @type {(turn: Turn) => Source} */
 export function sourceOf({ user, moments }) {
   const before = user.before ?? [];
   const ids = /** @type {Source["ids"]} */ ([...before, ...moments.map(({ frame }) => frame.id)]);
   const reply = before.length + moments.filter(({ reading }) => reading).length;
-  return { ids, start: before.length, reply, interventions: user.settings?.interventions };
+  const message = moments.find(({ template }) => !template)?.frame.pos;
+  return { ids, start: before.length, reply, message, interventions: user.settings?.interventions };
 }
 
 /**

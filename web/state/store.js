@@ -75,6 +75,8 @@ function initialState() {
     pending: /** @type {{text: string, queued: boolean} | null} */ (null),
     /** The turn that the model is working on. */
     running: /** @type {Turn | null} */ (null),
+    /** Its progress through history that has to be computed again before its first frame. */
+    catchingUp: /** @type {Status | null} */ (null),
     /** The question that the model is working on. */
     asking: /** @type {{question: Question, status: Status | null} | null} */ (null),
     /** The last question that it refused, or with no question the edit in the draft. */

@@ -30,7 +30,23 @@ export const isPlainWord = (word) => /^[a-z][a-z'-]*$/i.test(word);
  * The text of a raw token, whose white space the server has made visible.
  * @param {string} token
  */
-export const textOfToken = (token) => token.replaceAll("␣", " ").replaceAll("↵", "\n").replaceAll("⇥", "\t");
+export const textOfToken = (token) =>
+  token
+    .replaceAll("␣", " ")
+    .replaceAll("↵", "\n")
+    .replaceAll("⇥", "\t")
+    .replace(/<U\+(10[\dA-F]{4}|[\dA-F]{4,5})>/g, (_, code) => String.fromCodePoint(Number.parseInt(code, 16)));
+
+/**
+ * A raw token's bytes in hex, as a frame has them.
+ * @param {string} token
+ */
+export const bytesOfToken = (token) =>
+  textOfToken(token)
+    .split(/<0x([\dA-F]{2})>/)
+    .flatMap((part, i) => (i % 2 ? [Number.parseInt(part, 16)] : [...new TextEncoder().encode(part)]))
+    .map((byte) => byte.toString(16).padStart(2, "0"))
+    .join("");
 
 /**
  * A raw token as the word vocabularies would spell it.

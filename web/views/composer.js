@@ -57,7 +57,7 @@ export function composerView(app) {
 
   const [examplesChanged, recordingChanged, editsChanged] = [changes(), changes(), changes()];
   return () => {
-    const { link, recording, pending, settings, leaf } = store.state;
+    const { link, recording, pending, settings, leaf, running, asking, catchingUp } = store.state;
     const raw = isRaw(settings, link.hello);
     const hasServer = link.stage !== "none";
     byId("composer").hidden = recording !== null || !hasServer;
@@ -66,7 +66,13 @@ export function composerView(app) {
     byId("stop").hidden = !store.busy;
     Object.assign(byId("send"), { hidden: store.busy, disabled: !chat.canSend });
     const lost = link.stage === "lost" ? "The server is not answering. Reconnecting…" : "";
-    setText(byId("waiting"), pending?.queued ? "Waiting: the model is busy with another turn." : lost);
+    const queued =
+      pending &&
+      (pending.queued || asking?.question.type === "sweep") &&
+      "Waiting: the model is busy with another turn or a sweep.";
+    const progress = catchingUp?.progress == null ? "" : ` ${Math.round(catchingUp.progress * 100)}%`;
+    const behind = catchingUp && running?.moments.length === 0 && catchingUp.message + progress;
+    setText(byId("waiting"), queued || behind || lost);
     if (editsChanged(editsOf(leaf))) {
       const names = editsOf(leaf).map(editName).join(", ");
       setText(byId("in-force"), names && `In force for the next message: ${names}`);

@@ -39,7 +39,11 @@ export function switcherView({ store }) {
     const others = names.filter((name) => name !== store.optics.lens);
     byId("optics").hidden = byId("optics-toggle").hidden = !names.length;
     fill(lens, ...names.map((name) => option(name, lensLabel(hello, name))));
-    fill(beside, option("", "alone"), ...others.map((name) => option(name, `beside ${lensLabel(hello, name)}`)));
+    fill(
+      beside,
+      option("", store.beside ? "alone" : "side by side…"),
+      ...others.map((name) => option(name, `beside ${lensLabel(hello, name)}`)),
+    );
     beside.hidden = !others.length || view === "compare";
     lens.value = store.optics.lens;
     beside.value = store.beside?.lens ?? "";
