@@ -86,7 +86,7 @@ def without_blanks(value):
 @settings(max_examples=60)
 @given(data=st.data())
 def test_a_spoiled_event_is_kept_as_it_is_or_refused_in_words(kind, data):
-    before = [] if kind == "hello" else [KINDS["hello"], KINDS["user"]]
+    before = [] if kind == "hello" else [event for event in SAMPLE if event["type"] in ("hello", "user")]
     text = f"[{','.join([*map(json.dumps, before), data.draw(spoiled(KINDS[kind]))])}]"
     try:
         written = session_json(parse_session(text.encode(), "fuzzed"))
