@@ -9,7 +9,8 @@ from pydantic import ValidationError
 
 from sublens.errors import SublensError
 from sublens.replacing import replacing
-from sublens.session.events import FORMAT, PASSING, Done, Event, Frame, Hello, User
+from sublens.session.consistency import Consistency
+from sublens.session.events import FORMAT, PASSING, Event
 from sublens.session.record import Record
 from sublens.session.requests import describe_problems
 
@@ -41,17 +42,15 @@ def parse_session(content: bytes, name: str) -> list[Record]:
         raise SublensError(f"{name} is in format {version}, and this Sublens reads up to {FORMAT}. Update Sublens.")
 
     events: list[Record] = []
-    in_turn = False
+    consistency = Consistency()
     for number, item in enumerate(items, 1):
         try:
             event = _parse_event(item)
             events.append(event)
-            _check_place(event, events[0], in_turn)
+            consistency.check(event)
         except ValueError as error:
             problem = describe_problems(error) if isinstance(error, ValidationError) else error
             raise SublensError(f"{name} is damaged at event {number}: {problem}.") from None
-        if isinstance(event, User | Done):
-            in_turn = isinstance(event, User)
     return events
 
 
@@ -104,20 +103,3 @@ def _parse_event(item: Any) -> Record:
         raise ValueError('it has no "type"')
     # Strict JSON rules, as in the page: "0.5" is not a number.
     return _KINDS.get(kind, Record).model_validate_json(json.dumps(item), strict=True)
-
-
-def _check_place(event: Record, hello: Record, in_turn: bool) -> None:
-    assert isinstance(hello, Hello)
-    if isinstance(event, Hello):
-        if not event.layers:
-            raise ValueError("it lists no layers")
-        if (event.model, event.layers) != (hello.model, hello.layers):
-            raise ValueError("it changes the model or its layers")
-    if isinstance(event, Frame | Done) and not in_turn:
-        raise ValueError("it belongs to no turn")
-    if isinstance(event, Frame):
-        for thought in event.thoughts:
-            if not thought.prof or any(layer not in hello.layers for layer, _ in thought.prof):
-                raise ValueError(f'"{thought.w}" is not on the layers of this session')
-            if not all(0 <= p <= 1 for p in (thought.p, *(p for _, p in thought.prof))):
-                raise ValueError(f'"{thought.w}" has a probability outside 0 to 1')
