@@ -24,11 +24,15 @@ class Readout:
 
         The first rows are the lens's layers. A row after them is the last block's, and gives the next token.
         """
+        return self._model.logits(self.transported(residuals))
+
+    def transported(self, residuals: torch.Tensor) -> torch.Tensor:
+        """The same rows in the last block's basis."""
         rows = list(residuals.float().unbind(dim=1))
         for index, matrix in enumerate(self._matrices):
             if matrix is not None:
                 rows[index] = linear(rows[index], matrix)
-        return self._model.logits(torch.stack(rows, dim=1).to(self._model.dtype))
+        return torch.stack(rows, dim=1).to(self._model.dtype)
 
     def _place(self, matrix: torch.Tensor | None) -> torch.Tensor | None:
         if matrix is None:

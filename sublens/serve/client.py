@@ -13,7 +13,7 @@ from sublens.session.lineage import Lineage
 from sublens.session.record import Record
 from sublens.session.requests import Ask, Chat
 
-MAX_WAITING_TURNS = 16
+MAX_WAITING_REQUESTS = 16
 MAX_UNSENT_EVENTS = 256
 
 
@@ -68,8 +68,10 @@ class Client:
             self.unsent -= 1
 
     def submit(self, request: Chat | Ask) -> None:
-        if len(self.jobs) >= MAX_WAITING_TURNS:
-            raise SublensError(f"This socket already has {MAX_WAITING_TURNS} turns waiting. Let one finish first.")
+        if len(self.jobs) >= MAX_WAITING_REQUESTS:
+            raise SublensError(
+                f"This socket already has {MAX_WAITING_REQUESTS} requests waiting. Let one finish first."
+            )
         self.jobs.append(Job(request))
 
     def cancel(self) -> None:

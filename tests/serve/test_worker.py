@@ -10,7 +10,7 @@ from starlette.testclient import TestClient
 
 from sublens.errors import SublensError
 from sublens.serve.app import create_app
-from sublens.serve.client import MAX_UNSENT_EVENTS, MAX_WAITING_TURNS, Client
+from sublens.serve.client import MAX_UNSENT_EVENTS, MAX_WAITING_REQUESTS, Client
 from sublens.serve.worker import Worker
 from sublens.session.events import Done, Frame, Hello, Status, User
 from sublens.session.requests import Chat
@@ -116,7 +116,7 @@ def test_a_disconnect_drops_the_turn_and_a_finished_one_prepares_the_next(rig):
 
 def test_a_socket_may_queue_only_so_many_turns():
     client = Client(print)
-    for _ in range(MAX_WAITING_TURNS):
+    for _ in range(MAX_WAITING_REQUESTS):
         client.submit(Chat(prompt="a"))
-    with pytest.raises(SublensError, match="turns waiting"):
+    with pytest.raises(SublensError, match="requests waiting"):
         client.submit(Chat(prompt="a"))

@@ -2,6 +2,7 @@
 
 import json
 
+from tests.fixtures.samples import SESSION
 from tests.page.story import HELLO, story, turn
 
 
@@ -17,6 +18,13 @@ def with_frame(**fields):
 
 def with_thought(**fields):
     return with_frame(thoughts=[{"w": "moth", "p": 0.5, "d": 0.5, "prof": [[4, 0.5]], **fields}])
+
+
+def with_result(kind, **fields):
+    """The sample's `hello` and the openings of its turns, then its last event of a kind, changed."""
+    events = json.loads(SESSION.read_bytes())
+    result = [event for event in events if event["type"] == kind][-1]
+    return encoded([*(event for event in events if event["type"] in ("hello", "user")), result | fields])
 
 
 _TEXT = json.dumps([HELLO, *turn(["Café", " 猫"], ["🙂"])], ensure_ascii=False, indent=2)
@@ -57,4 +65,13 @@ DAMAGED = {
     "short-reading": (with_thought(prof=[[4]]), "event 5: thoughts.0.prof.0"),
     "wrong-layer": (with_thought(prof=[[5, 0.5]]), "not on the layers"),
     "impossible": (with_thought(p=1.5), "outside 0 to 1"),
+    "few-cells": (with_frame(cells=[[]]), "event 5: its cells are not one for each layer"),
+    "impossible-next": (with_frame(next=[["a", 2]]), "event 5: it has a probability outside 0 to 1"),
+    "no-rank": (with_frame(watch={"a": {"p": [0] * 9, "rank": [0] * 9}}), "impossible probability or rank"),
+    "other-lens": (with_result("hello", layers=[1]).replace(b"[0, 1, 2]", b"[1]", 1), "a lens shows layers"),
+    "stray-result": (with_result("effect", turn="other"), "event 5: it is about a turn that is not before it"),
+    "short-track": (with_result("watched", layers=[0]), "event 5: .Paris. is not watched once at each layer"),
+    "short-row": (with_result("reading", layers=[0]), "event 5: its cells are not one for each layer"),
+    "short-map": (with_result("sweep", whole=[]), "event 5: its map is not one value for each position and band"),
+    "no-places": (with_result("terrain", places=[[1, 2]]), "event 5: places.0"),
 }
