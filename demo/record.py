@@ -1,47 +1,66 @@
-"""Records the demos again with the default CPU model: `python demo/record.py`.
+"""Records the demos again with the default CPU model: `python demo/record.py [NAME ...]`.
 
-Decoding is greedy and nothing is edited afterwards. web/sources/demos.js lists the files for the page.
+Decoding is greedy and no file is changed afterwards. web/sources/demos.js lists them for the page.
 """
 
-import time
+import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-from sublens.instrument import Instrument
-from sublens.options import Options
-from sublens.session.events import Done, Message, User
-from sublens.session.files import write_session
-from sublens.session.record import Record
+from sublens.api import Session, load
+from sublens.session.record import LensName
 from sublens.session.requests import Chat
-from sublens.startup import start
 
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+LENSES: tuple[LensName, ...] = ("main", "logit")
 
-DEMOS = {
-    "unsaid": ["What language is spoken where the Eiffel Tower stands?", "Is the animal that spins webs an insect?"],
-    "rome": ["What currency do people use in the city with the Colosseum?"],
-    "hamlet": ["Who wrote the play about the Prince of Denmark?"],
+
+def conversation(questions: list[str], session: Session) -> None:
+    for question in questions:
+        session.chat(question, temperature=0, seed=0)
+
+
+def asking(session: Session) -> None:
+    """Two raw prompts on one branch, with all that the grid, the paths and the terrain can show of them."""
+    parent = None
+    for prompt, words, length in (("The capital of France is", ["Paris", "London"], 2), ("12 + 5 =", ["1", "7"], 3)):
+        request = Chat(prompt=prompt, max_tokens=length, temperature=0, seed=0, grid=True, watch=words, parent=parent)
+        turn = session.run(request)
+        parent = turn.recorded.user.turn
+        for lens in LENSES:
+            turn.watch(words, lens=lens, layers="all")
+            turn.grid(lens=lens, layers="all")
+            for vocabulary in ("english", "words", "tokens"):
+                turn.grid(lens=lens, vocabulary=vocabulary)
+    session.add_terrain()
+
+
+def swapping(session: Session) -> None:
+    """The prompt never names the country that is swapped."""
+    prompt = "Fact: The capital of the country where the Louvre stands is the city of"
+    clean = session.read(prompt, max_tokens=2, temperature=0, seed=0, grid=True, watch=["France", "Italy"])
+    edited = clean.swap("France", "Italy")
+    edited.effect("Rome", "Paris")
+    edited.sweep("Rome")
+
+
+DEMOS: dict[str, Callable[[Session], None]] = {
+    "unsaid": partial(
+        conversation,
+        ["What language is spoken where the Eiffel Tower stands?", "Is the animal that spins webs an insect?"],
+    ),
+    "rome": partial(conversation, ["What currency do people use in the city with the Colosseum?"]),
+    "hamlet": partial(conversation, ["Who wrote the play about the Prince of Denmark?"]),
+    "ask": asking,
+    "swap": swapping,
 }
 
-
-def record(instrument: Instrument, questions: list[str]) -> list[Record]:
-    events: list[Record] = [instrument.hello]
-    messages: list[Message] = []
-    parent = None
-    for question in questions:
-        messages.append(Message(role="user", content=question))
-        for event in instrument.stream(Chat(messages=list(messages), temperature=0, seed=0, parent=parent)):
-            events.append(event)
-            if isinstance(event, User):
-                parent = event.turn
-            elif isinstance(event, Done):
-                messages.append(Message(role="assistant", content=event.text))
-                print(f"{question} -> {event.text}")
-    return events
-
-
 if __name__ == "__main__":
-    instrument = start(Options(model=MODEL))
-    while instrument.readiness().tuning:  # The recordings should carry the speeds of a warm server.
-        time.sleep(1)
-    for name, questions in DEMOS.items():
-        write_session(record(instrument, questions), Path(__file__).with_name(f"{name}.json"))
+    model = load(MODEL, compile=True)
+    model.instrument.tuner.poll(wait=True)  # The recordings should carry the speeds of a warm server.
+    for name in sys.argv[1:] or DEMOS:
+        session = model.session()
+        DEMOS[name](session)
+        session.save(Path(__file__).with_name(f"{name}.json"))
+        print(*session.turns, sep="\n")
