@@ -1,4 +1,4 @@
-"""The parts that a turn and a question both work with."""
+"""The parts that turns, questions and batches all work with."""
 
 from collections.abc import Iterator
 
@@ -6,6 +6,8 @@ from sublens.editing.editor import Editor
 from sublens.lens.lens import Lens
 from sublens.model.anatomy import Model
 from sublens.model.cache import Context
+from sublens.model.chat import ChatFormat
+from sublens.model.compiled.tuner import Tuner
 from sublens.model.pacing import Pacing
 from sublens.model.pool import ContextPool
 from sublens.model.vocabulary import Vocabulary
@@ -19,12 +21,15 @@ class Workbench:
         self.model = model
         self.last_block = model.n_blocks - 1
         self.vocabulary = Vocabulary(model.tokenizer)
+        self.format = ChatFormat(model, self.vocabulary)
         self.lexicons = Lexicons(model, self.vocabulary)
         self.speller = Speller(model, self.vocabulary, self.lexicons.english)
         self.lenses = Lenses(model, lens, second_lens, layers)
+        self.readout = self.lenses.readout("main")
         self.editor = Editor(model, lens, self.speller)
         self.contexts = ContextPool(model)
         self.pacing = Pacing(model)
+        self.tuner = Tuner(model)
 
     def catch_up(self, context: Context, ids: list[int]) -> Iterator[float]:
         """Takes in those of the ids that the context lacks, and after each step gives the share that is done."""

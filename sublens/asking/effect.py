@@ -135,8 +135,8 @@ def _swapped_back(bench: Workbench, turn: PastTurn) -> Iterator[str]:
     ids = turn.source.ids
     for swap in turn.resolved.interventions:
         if swap.to and swap.strength:
-            said = range(max(turn.source.reply, swap.from_pos or 0), min(len(ids), (swap.to_pos or len(ids)) + 1))
-            if bench.speller.one_token(swap.to) in ids[said.start : said.stop]:
+            said = ids[max(turn.source.reply, swap.from_pos or 0) : None if swap.to_pos is None else swap.to_pos + 1]
+            if bench.speller.one_token(swap.to) in said:
                 yield (
                     f'A swap runs both ways: once the reply has said "{swap.to}", the model reads that word as '
                     f'"{swap.word}". Ask for the answer alone to test what follows from it.'

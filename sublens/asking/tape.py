@@ -28,11 +28,13 @@ class Tape:
             self._ids.append(frame.id)
             self._pending.append(rows)
             if len(self._pending) == SECTION:
-                self.flush()
+                self._file()
 
-    def flush(self) -> None:
-        if not self._pending:
-            return
+    def close(self) -> None:
+        if self._pending:
+            self._file()
+
+    def _file(self) -> None:
         prompt, length = self._prompt, len(self._ids)
         source = Source(
             ids=self._ids,

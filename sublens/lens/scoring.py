@@ -13,6 +13,7 @@ from sublens.lens.lens import Lens
 from sublens.lens.passages import encode
 from sublens.lens.questions import Question
 from sublens.model.anatomy import Model
+from sublens.model.narrow import linear
 from sublens.progress import Progress, ignore_progress
 
 _Z = 1.959964  # 95% of a normal distribution lies within this many standard deviations.
@@ -42,7 +43,7 @@ class Exam:
         """Each word's best rank in the whole vocabulary, where 1 is the top."""
         residuals = self.residuals[layer]
         if (matrix := lens.matrix(layer)) is not None:
-            residuals = residuals.float() @ matrix.to(residuals.device, torch.float32).T
+            residuals = linear(residuals.float(), matrix.to(residuals.device))
         rows = (row for part in residuals.split(_AT_ONCE) for row in self.model.logits(part.to(self.model.dtype)).cpu())
         # Counted so that a tie or a NaN cannot pass for the top rank.
         return [
