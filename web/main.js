@@ -18,15 +18,15 @@ import { inspectorView } from "./views/inspector.js";
 import { keyboardView } from "./views/keyboard.js";
 import { ledgerView } from "./views/ledger.js";
 import { mindView } from "./views/mind.js";
+import { onDemand } from "./views/on-demand.js";
 import { openView } from "./views/open.js";
 import { pathsView } from "./views/paths.js";
-import { pinsView } from "./views/pins.js";
 import { placeholderView } from "./views/placeholder.js";
-import { rereadingView } from "./views/rereading.js";
 import { ribbonView } from "./views/ribbon.js";
 import { settingsView } from "./views/settings.js";
 import { shareView } from "./views/share.js";
 import { shellView } from "./views/shell.js";
+import { standingQuestionsView } from "./views/standing-questions.js";
 import { switcherView } from "./views/switcher.js";
 import { terrainView } from "./views/terrain.js";
 import { timelineView } from "./views/timeline.js";
@@ -41,8 +41,7 @@ import { wordsView } from "./views/words.js";
  * @typedef {(app: App) => (() => void) | void} View
  */
 
-/** @type {View[]} The ledger and the transcript force a layout, which is cheapest before any change or after all.
- * Views that ask the model are served in this order. */
+/** @type {View[]} The ledger and the transcript force a layout, which is cheapest before any change or after all. */
 const VIEWS = [
   settingsView,
   shellView,
@@ -63,13 +62,12 @@ const VIEWS = [
   placeholderView,
   timelineView,
   cloudView,
-  editorView,
-  pinsView,
-  pathsView,
-  gridView,
-  compareView,
+  onDemand("edit-form", editorView, ({ state }) => state.draft !== null),
+  onDemand("paths", pathsView),
+  onDemand("grid", gridView),
+  onDemand("compare", compareView),
   terrainView,
-  rereadingView,
+  standingQuestionsView,
   transcriptView,
 ];
 

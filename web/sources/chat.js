@@ -38,7 +38,8 @@ export class Chat {
     );
     this.socket = new Socket({
       onOpen: () => {
-        store.update({ link: { stage: "loading" } });
+        // A server that has refused us will most likely do so again, and its reason should not flicker.
+        if (store.state.link.stage !== "failed") store.update({ link: { stage: "loading" } });
         this.#onFirstTry(true);
       },
       onEvent: (event) => this.#receive(event),
@@ -194,7 +195,8 @@ export class Chat {
       this.#greet(event);
     } else if (event.type === "status") {
       if (event.stage === "working") store.update({ catchingUp: event });
-      else if (event.stage !== "queued") store.update({ link: { ...link, status: event } });
+      else if (event.stage !== "queued")
+        store.update({ link: { ...link, stage: link.hello ? link.stage : "loading", status: event } });
       else if (pending) store.update({ pending: { ...pending, queued: true } });
     } else if (event.type === "user" || running) {
       this.#record(event);

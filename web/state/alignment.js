@@ -1,5 +1,5 @@
 // Where each token lies in the text of its message or reply.
-/** @import { Moment } from "./session.js" */
+/** @import { Moment, Turn } from "./session.js" */
 import { perTurn } from "./session.js";
 
 /** @typedef {{start: number, end: number}} Span */
@@ -30,3 +30,20 @@ export const spansOf = perTurn(({ moments, user, reply }) => {
   const replyStart = moments.findLastIndex((moment) => moment.reading) + 1;
   return [...align(moments.slice(0, replyStart), user.text), ...align(moments.slice(replyStart), reply)];
 });
+
+/**
+ * Where the token is, without the space before it.
+ * @type {(moment: Moment) => [start: number, end: number]}
+ */
+export function visibleSpan({ turn, step, text }) {
+  const { start, end } = spansOf(turn)[step];
+  return [start + (text.length === end - start ? Math.max(0, text.search(/\S/)) : 0), end];
+}
+
+/** @type {(turn: Turn, inMessage: boolean, offset: number) => Moment | undefined} */
+export function momentInText(turn, inMessage, offset) {
+  const spans = spansOf(turn);
+  return turn.moments.find(
+    ({ reading, step }) => reading === inMessage && spans[step].start <= offset && offset < spans[step].end,
+  );
+}

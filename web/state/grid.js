@@ -30,13 +30,12 @@ export function topAt({ optics, layer }, moment) {
 }
 
 /**
- * Whether the word is missing from the other lens's top ten at its nearest layer.
+ * Whether the other lens has the word in none of its top tens at this token.
  * @type {(row: GridRow, moment: Moment, word: string, depth: Depth) => boolean}
  */
-export function isOnlyHere({ layer, other }, moment, word, depth) {
-  if (!other || layer === null) return false;
-  const nearest = other.layers[depth].reduce((a, b) => (Math.abs(b - layer) < Math.abs(a - layer) ? b : a));
-  return topAt({ optics: other, layer: nearest, other: null }, moment)?.every(([entry]) => entry !== word) ?? false;
+export function isOnlyHere({ other }, moment, word, depth) {
+  const cells = other?.cells(moment, depth) ?? other?.cells(moment);
+  return cells?.every((top) => top.every(([entry]) => entry !== word)) ?? false;
 }
 
 /**

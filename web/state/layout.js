@@ -43,3 +43,6 @@ export function railHeights(count, top, bottom) {
     return Math.round(top + (bottom - top) * depth * (0.62 + 0.38 * depth));
   });
 }
+
+/** @type {(value: number, low: number, high: number) => number} */
+export const clamp = (value, low, high) => Math.max(low, Math.min(value, high));

@@ -3,7 +3,7 @@
 /** @import { Turn } from "./session.js" */
 import { addTo, countBefore, entryOf } from "./lists.js";
 import { pathTo, perTurn } from "./session.js";
-import { bytesOfToken, isPlainWord, stemOf, textOfToken, wordsIn } from "./vocabulary.js";
+import { bytesOfToken, isPlainWord, isWrittenOut, stemOf, textOfToken, wordsIn } from "./vocabulary.js";
 
 /** The step of text that the model read, but that has no frame. */
 const UNFRAMED = -1;
@@ -37,7 +37,7 @@ const stemsOf = perTurn((turn) => {
 });
 
 /**
- * Digits and scripts without spaces have no edges to match by, so they count wherever their characters stand.
+ * Digits, phrases and scripts without spaces have no stem to match by, so they count wherever their characters stand.
  * @type {(turn: Turn, word: string) => number[]}
  */
 function occurrences(turn, word) {
@@ -64,7 +64,7 @@ function search(turn, word, raw) {
   const steps = [
     ...(raw ? tokenSteps(turn, word) : []),
     ...((text && isWord && stemsOf(turn).get(stemOf(text))) || []),
-    ...(/^[\p{L}\p{M}\p{N}]+$/u.test(text) && !isPlainWord(text) ? occurrences(turn, text) : []),
+    ...(!isPlainWord(text) && (!raw || /^[\p{L}\p{M}\p{N}]+$/u.test(text)) ? occurrences(turn, text) : []),
   ];
   return steps.sort((a, b) => a - b);
 }
@@ -76,7 +76,7 @@ const searchesOf = perTurn(() => /** @type {Map<string, number[]>} */ (new Map()
  * @type {(turn: Turn, word: string, vocabulary: VocabularyName) => number[]}
  */
 export function mentionsOf(turn, word, vocabulary) {
-  const raw = vocabulary === "tokens";
+  const raw = vocabulary === "tokens" || isWrittenOut(word);
   if (!raw && isPlainWord(word)) return stemsOf(turn).get(stemOf(word)) ?? [];
   return entryOf(searchesOf(turn), `${raw} ${word}`, () => search(turn, word, raw));
 }

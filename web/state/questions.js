@@ -2,6 +2,7 @@
 /** @import { AskEffect, AskRead, AskSweep, AskTerrain, AskWatch, Source } from "../generated/protocol" */
 /** @import { Depth, Optics } from "./optics.js" */
 /** @import { Moment, Turn } from "./session.js" */
+import { editsOf } from "./edits.js";
 import { perReadout } from "./session.js";
 
 /** @typedef {AskRead | AskWatch | AskEffect | AskSweep | AskTerrain} Question */
@@ -71,4 +72,10 @@ const missingThoughts = perReadout((optics, turn) => missingReading(turn.moments
  */
 export function* rereadings(turns, lenses) {
   for (const turn of turns) for (const optics of lenses) if (!optics.isLive(turn)) yield missingThoughts(optics, turn);
+}
+
+/** @type {(turn: Turn) => AskEffect | null} */
+export function missingEffect(turn) {
+  const measurable = editsOf(turn).length > 0 && hasSource(turn) && turn.done?.reason !== "error";
+  return measurable && !turn.answers.effects.length ? { type: "effect", turn: `${turn.user.turn}` } : null;
 }

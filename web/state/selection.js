@@ -19,6 +19,8 @@ export const DEFAULT_SELECTION = {
   depth: /** @type {Depth} */ ("shown"),
   /** What the paths plot. */
   measure: /** @type {"rank" | "p"} */ ("rank"),
+  /** The layer that the terrain holds. */
+  layer: /** @type {number | null} */ (null),
   /** The watched words. */
   pins: /** @type {string[]} */ ([]),
 };
@@ -56,7 +58,8 @@ export const spellingOf = ({ turns }, word) =>
 export function selectionFor(session) {
   const last = session.turns.at(-1);
   const vocabulary = last ? vocabularyOf(last) : "english";
-  return { ...DEFAULT_SELECTION, vocabulary, pins: withPins([], watchedWords(session)) };
+  const view = last?.user.baseline == null ? "cloud" : "compare";
+  return { ...DEFAULT_SELECTION, view, vocabulary, pins: withPins([], watchedWords(session)) };
 }
 
 /**
@@ -68,6 +71,7 @@ export function selectionParameters(selection, usual = DEFAULT_SELECTION) {
   for (const name of /** @type {(keyof typeof CHOICES)[]} */ (Object.keys(CHOICES))) {
     if (selection[name] !== usual[name]) parameters.set(name, selection[name] ?? "");
   }
+  if (selection.layer !== null) parameters.set("layer", `${selection.layer}`);
   const samePins = JSON.stringify(selection.pins) === JSON.stringify(usual.pins);
   if (!samePins) for (const word of selection.pins.length ? selection.pins : [""]) parameters.append("pin", word);
   return parameters;
@@ -84,6 +88,7 @@ export function parseSelection(parameters) {
   });
   return {
     ...Object.fromEntries(chosen),
+    ...(/^\d+$/.test(parameters.get("layer") ?? "") && { layer: Number(parameters.get("layer")) }),
     ...(parameters.has("pin") && { pins: withPins([], parameters.getAll("pin")) }),
   };
 }

@@ -14,7 +14,7 @@ import { Optics } from "./optics.js";
 import { DEFAULT_SELECTION } from "./selection.js";
 import { sameInstrument } from "./session.js";
 import { buildTimeline, isFoldable } from "./timeline.js";
-import { wordOfToken } from "./vocabulary.js";
+import { isWrittenOut, wordOfToken } from "./vocabulary.js";
 import { wordRecords } from "./words.js";
 
 /**
@@ -174,7 +174,8 @@ export class Store {
    * @type {(word: string, isToken?: boolean) => void}
    */
   inspect(word, isToken = false) {
-    const spelt = this.state.vocabulary === "tokens" ? word : isToken ? wordOfToken(word) : word.toLowerCase();
+    const asItIs = this.state.vocabulary === "tokens" || (!isToken && isWrittenOut(word));
+    const spelt = asItIs ? word : isToken ? wordOfToken(word) : word.toLowerCase();
     this.update({ word: spelt, mode: "paused" });
   }
 

@@ -26,6 +26,9 @@ const stems = new Map();
 /** @param {string} word */
 export const isPlainWord = (word) => /^[a-z][a-z'-]*$/i.test(word);
 
+/** Whether it can only be a raw token. @param {string} word */
+export const isWrittenOut = (word) => /[␣↵⇥]|<(0x|U\+)\w+>/.test(word);
+
 /**
  * The text of a raw token, whose white space the server has made visible.
  * @param {string} token

@@ -10,7 +10,7 @@ import { lensLabel } from "./format.js";
 function linkLabel({ stage, status }) {
   if (stage !== "ready") {
     const lost = "server lost, reconnecting";
-    return { none: "", connecting: "connecting", loading: "loading", failed: "could not start", lost }[stage];
+    return { none: "", connecting: "connecting", loading: "loading", failed: "not available", lost }[stage];
   }
   return status?.path ? `${status.path} path${status.tuning ? ", preparing a faster one" : ""}` : "ready";
 }

@@ -1,10 +1,11 @@
 // Paths as lines on a scale of rank or probability, with their ignitions and peaks.
+/** @import { Optics } from "../state/optics.js" */
 /** @import { Path, Point } from "../state/paths.js" */
 import { IGNITION_RANK } from "../state/paths.js";
 import { emphasis } from "../state/readout.js";
 import { svg } from "./dom.js";
 
-/** @typedef {{path: Path, word: string, index: number, dashed: boolean}} Series `index` picks the colour. */
+/** @typedef {{path: Path, word: string, index: number, optics: Optics, dashed: boolean}} Series `index` picks the colour. */
 
 /**
  * @typedef {object} Chart
@@ -16,7 +17,9 @@ import { svg } from "./dom.js";
  * @property {number} [cursor]
  */
 
-export const MARGIN = { left: 46, right: 74, top: 12, bottom: 22 };
+const MARGIN = { left: 46, right: 18, top: 12, bottom: 22 };
+const NAME_WIDTH = 8.5;
+const LONGEST_NAME = 12;
 const CHARACTER_WIDTH = 6.2;
 const LABEL_HEIGHT = 14;
 const MOST_DOTTED = 40;
@@ -59,13 +62,26 @@ function endLabels(ends, x, bottom) {
     .toSorted((a, b) => a.y - b.y)
     .map(({ word, index, y }, i) => {
       above = Math.min(Math.max(y, above + LABEL_HEIGHT), bottom - (ends.length - 1 - i) * LABEL_HEIGHT);
-      return svg("text", { x, y: above + 4, class: `name series-${index}` }, word);
+      return svg("text", { x, y: above + 4, class: `name series-${index}` }, shortName(word));
     });
 }
 
+/** @param {string} word */
+const shortName = (word) => (word.length > LONGEST_NAME ? `${word.slice(0, LONGEST_NAME - 1)}…` : word);
+
+/**
+ * What is left for the lines once the axes and the words have their room.
+ * @type {(size: {width: number, height: number}, series: Series[]) => Record<"left" | "right" | "top" | "bottom", number>}
+ */
+export function plotArea({ width, height }, series) {
+  const names = Math.max(0, ...series.map(({ word }) => shortName(word).length * NAME_WIDTH));
+  const right = width - MARGIN.right - Math.min(names, width / 5);
+  return { left: MARGIN.left, right, top: MARGIN.top, bottom: height - MARGIN.bottom };
+}
+
 /** @type {(size: {width: number, height: number}, chart: Chart) => SVGElement[]} */
-export function drawChart({ width, height }, { series, measure, place, ticks, describe, cursor }) {
-  const [left, right, top, bottom] = [MARGIN.left, width - MARGIN.right, MARGIN.top, height - MARGIN.bottom];
+export function drawChart(size, { series, measure, place, ticks, describe, cursor }) {
+  const { left, right, top, bottom } = plotArea(size, series);
   const scale = scaleOf(measure, series);
   const x = (/** @type {number} */ at) => left + at * (right - left);
   const y = (/** @type {number} */ value) => bottom - scale.height(value) * (bottom - top);
@@ -86,7 +102,7 @@ export function drawChart({ width, height }, { series, measure, place, ticks, de
       "g",
       { class: `series series-${index}${dashed ? " dashed" : ""}` },
       svg("polyline", { points: shown.map((point) => `${x(place(point))},${y(point[measure])}`).join(" ") }),
-      ...(shown.length > MOST_DOTTED ? [] : shown.map((point) => dot(point, "point", 2.5, `${word} `))),
+      ...(shown.length > MOST_DOTTED ? [] : shown.map((point) => dot(point, "point", 2, `${word} `))),
       inView(ignition) && dot(ignition, "ignition", 8, `${word} ignites `),
       inView(peak) && dot(peak, "peak", 4.5, `${word} peaks `),
     );
@@ -102,7 +118,7 @@ export function drawChart({ width, height }, { series, measure, place, ticks, de
       svg("line", { x1: left, x2: right, y1: y(value), y2: y(value), class: "rule" }),
       svg("text", { x: left - 10, y: y(value) + 3.5, class: "value" }, label),
     ]),
-    ...tickLabels(ticks, x, height - 6),
+    ...tickLabels(ticks, x, size.height - 6),
     ...(cursor === undefined
       ? []
       : [svg("line", { x1: x(cursor), x2: x(cursor), y1: top, y2: bottom, class: "cursor" })]),

@@ -36,9 +36,8 @@ export function cloudView(app) {
       const chips = wordChips(
         store,
         own.map(({ w, p }) => [w, percent(p)]),
-        "only",
       );
-      fill(only, own.length > 0 && h("small", {}, "Only here"), ...chips);
+      fill(only, own.length > 0 && h("small", {}, h("i", { className: "only" }), "Only here"), ...chips);
     });
   }
 

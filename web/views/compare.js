@@ -2,7 +2,7 @@
 /** @import { App, View } from "../main.js" */
 /** @import { Pair, Shift } from "../state/comparison.js" */
 /** @import { Moment, Turn } from "../state/session.js" */
-import { spansOf } from "../state/alignment.js";
+import { momentInText, visibleSpan } from "../state/alignment.js";
 import { counterpart, momentAt, partingOf, shiftsOf } from "../state/comparison.js";
 import { editsOf } from "../state/edits.js";
 import { changes } from "../state/memo.js";
@@ -15,7 +15,7 @@ import { counted, editName, tokenLabel } from "./format.js";
 import { light, Prose } from "./prose.js";
 import { sweepPainter } from "./sweep.js";
 
-const MOST_SHIFTS = 8;
+const MOST_SHIFTS = 5;
 
 /** One of the two runs: its name, its reply, and its cloud. */
 class Run {
@@ -30,11 +30,8 @@ class Run {
     this.pane = new CloudPane(app);
     this.reply.element.tabIndex = 0;
     this.reply.element.onclick = ({ clientX, clientY }) => {
-      const { turn } = this;
-      const offset = this.reply.offsetAt(clientX, clientY) ?? -1;
-      const moment = turn?.moments.find(
-        ({ reading, step }) => !reading && offset >= 0 && offset < spansOf(turn)[step].end,
-      );
+      const offset = this.reply.offsetAt(clientX, clientY);
+      const moment = this.turn && offset !== undefined && momentInText(this.turn, false, offset);
       if (moment) app.player.seek(moment);
     };
   }
@@ -48,9 +45,7 @@ class Run {
 
   /** @param {Moment | undefined} moment */
   rangeOf(moment) {
-    if (!moment || moment.reading) return null;
-    const { start, end } = spansOf(moment.turn)[moment.step];
-    return this.reply.range(start, end);
+    return moment && !moment.reading ? this.reply.range(...visibleSpan(moment)) : null;
   }
 
   /** Scrolls the reply, and nothing around it. @param {Moment | undefined} moment */
@@ -77,8 +72,9 @@ function partingLabel({ baseline, edited }, parting, running) {
 export function compareView(app) {
   const { store, player, chat, asker } = app;
   const [paintEffect, paintSweep] = [effectPainter(app), sweepPainter(app)];
-  /** Made on first use. @type {Run[]} */
-  const runs = [];
+  const runs = [new Run(app), new Run(app)];
+  fill(byId("replies"), ...runs.map(({ title, reply }) => h("div", {}, title, reply.element)));
+  fill(byId("clouds"), ...runs.map(({ at, pane }) => h("div", { className: "side" }, at, pane.element)));
   byId("run-unedited").onclick = () => store.turn && chat.rerun(store.turn, []);
   asker.want(() =>
     store.view === "compare" && store.pair ? rereadings(Object.values(store.pair), [store.optics]) : [],
@@ -137,13 +133,7 @@ export function compareView(app) {
 
   const [pairChanged, cursorChanged] = [changes(), changes()];
   return () => {
-    if (store.view !== "compare") return;
     const { pair, turn, timeline, optics } = store;
-    if (!runs.length) {
-      runs.push(new Run(app), new Run(app));
-      fill(byId("replies"), ...runs.map(({ title, reply }) => h("div", {}, title, reply.element)));
-      fill(byId("clouds"), ...runs.map(({ at, pane }) => h("div", { className: "side" }, at, pane.element)));
-    }
     byId("runs").hidden = !pair;
     byId("no-baseline").hidden = !!pair;
     byId("run-unedited").hidden = !chat.canSend;

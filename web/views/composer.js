@@ -65,7 +65,7 @@ export function composerView(app) {
     byId("examples").hidden = leaf !== null || !chat.canSend;
     byId("stop").hidden = !store.busy;
     Object.assign(byId("send"), { hidden: store.busy, disabled: !chat.canSend });
-    const lost = link.stage === "lost" ? "The server is not answering. Reconnecting…" : "";
+    const lost = link.stage === "lost" ? "The server is not answering. Reconnecting…" : (leaf && link.error) || "";
     const queued =
       pending &&
       (pending.queued || asking?.question.type === "sweep") &&

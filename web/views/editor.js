@@ -49,7 +49,7 @@ function problemWith({ layers, from_pos, to_pos }, hello) {
 }
 
 /** @type {View} */
-export function editorView({ store, chat }) {
+export function editorView({ store, chat, player }) {
   const form = byId("edit-form", HTMLFormElement);
   const fields = /** @type {Fields} */ (Object.fromEntries(NAMES.map((name) => [name, form.elements.namedItem(name)])));
   /** The draft that the fields already show. @type {Draft | null} */
@@ -82,7 +82,7 @@ export function editorView({ store, chat }) {
   byId("edit-on-grid").onclick = () => {
     const { draft, cursor } = store.state;
     store.update({ view: "grid", mode: "paused" });
-    if (draft?.turn.moments.length && cursor?.turn !== draft.turn) chat.player.switchBranch(draft.turn);
+    if (draft?.turn.moments.length && cursor?.turn !== draft.turn) player.switchBranch(draft.turn);
   };
 
   /** @type {(choice: string, refused: string | null | undefined) => HTMLElement} */
@@ -94,21 +94,21 @@ export function editorView({ store, chat }) {
     return chip(choice, "", { onclick });
   }
 
-  const [changed, opened] = [changes(), changes()];
+  const changed = changes();
   return () => {
     const { draft, session, refusal } = store.state;
-    if (!changed(draft, draft && refusal, draft && chat.canSend, draft && store.view)) return;
-    form.hidden = !draft;
-    const isNew = opened(draft?.turn, draft?.index);
-    if (!draft || !session) return;
+    if (!draft || !session || !changed(draft, refusal, chat.canSend, store.view)) return;
     const { hello } = session;
     const edit = draft.edits[draft.index];
-    if (draft !== written) writeEdit(fields, edit);
+    const isNew = draft !== written;
+    if (isNew) writeEdit(fields, edit);
     written = draft;
     fields.to.disabled = byId("edit-to").hidden = edit.op !== "swap";
     fields.strength.placeholder = `${hello.strengths?.[edit.op] ?? ""}`;
     [fields.low.placeholder, fields.high.placeholder] = defaultLayers(hello).map(String);
-    if (isNew) (edit.word && edit.op === "swap" ? fields.to : fields.word).focus();
+    // A drag on the grid keeps the keyboard there.
+    if (isNew && !document.activeElement?.closest("#grid-scroll"))
+      (edit.word && edit.op === "swap" ? fields.to : fields.word).focus();
 
     const error = refusal && !refusal.question ? refusal.error : null;
     const others = draft.edits.filter((other) => other !== edit).map(editName);

@@ -3,12 +3,19 @@
 /** @import { App } from "../main.js" */
 /** @import { Turn } from "../state/session.js" */
 import { momentAt } from "../state/comparison.js";
-import { editsOf } from "../state/edits.js";
 import { changes } from "../state/memo.js";
 import { hasSource } from "../state/questions.js";
 import { emphasis } from "../state/readout.js";
 import { byId, fill, h, setText } from "./dom.js";
-import { absenceLabel, counted, finePercent, positionLabel, spellingLabel, VERDICTS } from "./format.js";
+import {
+  absenceLabel,
+  controlsLabel,
+  controlsNote,
+  finePercent,
+  positionLabel,
+  spellingLabel,
+  VERDICTS,
+} from "./format.js";
 import { resultPicker } from "./results.js";
 
 /** @param {number} p */
@@ -24,20 +31,6 @@ function plot({ clean, edited, controls }) {
   return h("div", { className: "plot", ariaHidden: "true" }, move, ...marks);
 }
 
-/** @param {number[]} controls */
-function controlsLabel(controls) {
-  const [low, high] = [Math.min(...controls), Math.max(...controls)].map(finePercent);
-  return !controls.length ? "none" : low === high ? low : `${low} to ${high}`;
-}
-
-/** @param {Effect} effect */
-function footnote({ controls, damage }) {
-  const tops = controls.map((top) => top[0]?.[0]);
-  const said = [...new Set(tops)].map((token) => `${token} (${tops.filter((top) => top === token).length})`).join(", ");
-  const loss = `${damage.clean.toFixed(2)} unedited, ${damage.edited.toFixed(2)} edited`;
-  return `Likeliest token under ${counted(controls.length, "random edit")} of equal norm: ${said}. Loss on an unrelated passage, in nats a token: ${loss}.`;
-}
-
 /**
  * The painter returns the effect on show.
  * @type {(app: App) => (turn: Turn) => Effect | undefined}
@@ -47,17 +40,6 @@ export function effectPainter({ store, asker }) {
   const pick = resultPicker(store, byId("effects", HTMLSelectElement));
   /** @type {{turn: Turn, effect: Effect | undefined} | undefined} */
   let shown;
-
-  asker.want(() =>
-    [store.turn, store.pair?.edited, store.state.leaf].map(
-      (turn) =>
-        turn?.done?.reason !== "error" &&
-        turn &&
-        editsOf(turn).length > 0 &&
-        hasSource(turn) &&
-        !turn.answers.effects.length && { type: "effect", turn: `${turn.user.turn}` },
-    ),
-  );
 
   /** @type {(pos: number | null | undefined, words: string[]) => void} */
   function measure(pos, words) {
@@ -116,7 +98,7 @@ export function effectPainter({ store, asker }) {
       );
       byId("verdict").role = effect.verdict === "damaged" ? "alert" : "status";
       fill(byId("answers"), ...effect.answers.map(answerRow));
-      setText(byId("controls-note"), footnote(effect));
+      setText(byId("controls-note"), controlsNote(effect));
     }
     return effect;
   };

@@ -1,5 +1,5 @@
 // The page's wording for numbers, tokens and tags.
-/** @import { Hello, Intervention, Spelling } from "../generated/protocol" */
+/** @import { Effect, Hello, Intervention, Spelling } from "../generated/protocol" */
 /** @import { LensName, Optics } from "../state/optics.js" */
 /** @import { Moment, Turn } from "../state/session.js" */
 /** @import { Store } from "../state/store.js" */
@@ -69,10 +69,13 @@ export const rankLabel = (rank) => `rank ${rank.toLocaleString("en")}`;
 export const rangeLabel = (noun, first, last) => (first === last ? `${noun} ${first}` : `${noun}s ${first}–${last}`);
 
 /**
- * A probability with two significant digits however small it is, for comparing tiny ones.
+ * With more digits for a tiny probability, where tiny ones are compared.
  * @param {number} p
  */
-export const finePercent = (p) => (p >= 0.00001 || p <= 0 ? percent(p) : `${(p * 100).toExponential(1)}%`);
+export function finePercent(p) {
+  if (p >= 0.00001) return percent(p);
+  return p < 1e-9 ? "<0.0000001%" : `${(p * 100).toLocaleString("en", { maximumSignificantDigits: 2 })}%`;
+}
 
 /** @param {Intervention} edit */
 export function editName({ op, word, to, strength }) {
@@ -86,7 +89,7 @@ export function editScope({ strength, layers, from_pos, to_pos }) {
   const first = from_pos ?? 1;
   return [
     strength != null && `strength ${strength}`,
-    layers?.length && rangeLabel("layer", Math.min(...layers), Math.max(...layers)),
+    layers?.length && bandLabel(layers),
     to_pos == null ? `from position ${first}` : rangeLabel("position", first, to_pos),
   ]
     .filter(Boolean)
@@ -128,3 +131,26 @@ export function positionLabel(turn, pos) {
   const moment = momentAt(turn, pos);
   return moment ? `after “${tokenLabel(moment)}” (position ${pos})` : `after position ${pos}`;
 }
+
+/** @param {number[]} controls */
+export function controlsLabel(controls) {
+  const [low, high] = [Math.min(...controls), Math.max(...controls)].map(finePercent);
+  return !controls.length ? "none" : low === high ? low : `${low} to ${high}`;
+}
+
+/** @param {Effect} effect */
+export function controlsNote({ controls, damage }) {
+  const tops = controls.map((top) => top[0]?.[0]);
+  const said = [...new Set(tops)].map((token) => `${token} (${tops.filter((top) => top === token).length})`).join(", ");
+  const loss = `${damage.clean.toFixed(2)} unedited, ${damage.edited.toFixed(2)} edited`;
+  return `Likeliest token under ${counted(controls.length, "random edit")} of equal norm: ${said}. Loss on an unrelated passage, in nats a token: ${loss}.`;
+}
+
+/** @param {number} change */
+export const signed = (change) => `${change < 0 ? "−" : "+"}${Math.abs(change).toFixed(1)}`;
+
+/** @param {number[]} layers */
+export const bandLabel = (layers) => rangeLabel("layer", Math.min(...layers), Math.max(...layers));
+
+/** @param {number[] | null} layers */
+export const sweepRowLabel = (layers) => (layers ? bandLabel(layers) : "all its layers");

@@ -3,7 +3,8 @@
 /** @import { GridRow } from "../state/grid.js" */
 /** @import { Moment } from "../state/session.js" */
 import { revised, scopeOf } from "../state/edits.js";
-import { gridRows, spanBetween } from "../state/grid.js";
+import { gridRows, spanBetween, topAt } from "../state/grid.js";
+import { clamp } from "../state/layout.js";
 import { changes, memo } from "../state/memo.js";
 import { missingReading } from "../state/questions.js";
 import { arrange, byId, classes, fill, h, watchSize } from "./dom.js";
@@ -19,9 +20,6 @@ const [LOWEST_ROW, ROOMY_ROW, TALLEST_ROW] = [19, 34, 58];
 const [NARROWEST_COLUMN, WIDEST_COLUMN] = [70, 130];
 const MOST_IN_VIEW = 10;
 const READ_AHEAD = 6;
-
-/** @type {(value: number, low: number, high: number) => number} */
-const clamp = (value, low, high) => Math.max(low, Math.min(value, high));
 
 /** @type {View} */
 export function gridView(app) {
@@ -39,7 +37,7 @@ export function gridView(app) {
   let chosen = null;
   /** Where a drag or a run of shifted keys began. @type {Cell | null} */
   let anchor = null;
-  let dragging = false;
+  let [dragging, moved] = [false, false];
   const chosenIndex = () => {
     const index = rows().findIndex(
       ({ optics, layer }) => layer === chosen?.layer && optics.lens === chosen.optics.lens,
@@ -80,7 +78,6 @@ export function gridView(app) {
     // The column under the pointer is replaced as the block grows.
     scroller.setPointerCapture(event.pointerId);
   };
-  let moved = false;
   scroller.onpointermove = (event) => {
     const cell = dragging ? cellUnder(event) : undefined;
     if (!cell || !anchor) return;
@@ -89,6 +86,9 @@ export function gridView(app) {
   };
   scroller.onpointerup = scroller.onpointercancel = ({ type }) => {
     if (type === "pointerup" && dragging && anchor && !moved) {
+      const again = anchor.moment === store.state.cursor && anchor.row === rows()[chosenIndex()];
+      const word = again && topAt(anchor.row, anchor.moment)?.[0]?.[0];
+      if (word) store.inspect(word, anchor.row.layer === null);
       chosen = anchor.row;
       store.update({ span: null });
       player.seek(anchor.moment);
@@ -129,7 +129,7 @@ export function gridView(app) {
 
   const [shapeChanged, contentChanged, cursorChanged, cellChanged] = [changes(), changes(), changes(), changes()];
   return () => {
-    if (store.view !== "grid" || !size.width) return;
+    if (!size.width) return;
     const { cursor, word, span, draft, preferences } = store.state;
     const { stops } = store.timeline;
     const list = rows();

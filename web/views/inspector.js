@@ -117,7 +117,9 @@ export function inspectorView(app) {
     if (cursorChanged(word, watchedAs, optics, beside, cursor, stops, running) && cursor) {
       setText(here, readingLabel(profileAt(optics, cursor, word, watchedAs)));
       if (beside) setText(hereBeside, readingLabel(profileAt(beside, cursor, word, watchedAs)));
-      setText(standing, tagLabel(tagOf(optics, cursor, word), cursor, running));
+      // A typed word stands for all of its spellings, even among raw tokens.
+      const asTyped = watchedAs === undefined ? optics : session.optics(optics.lens, "words");
+      setText(standing, tagLabel(tagOf(asTyped, cursor, word), cursor, running));
     }
   };
 }

@@ -79,7 +79,7 @@ export function ledgerView({ store, player }) {
           unspoken,
           chosen: w === word,
           weak: p < WEAK_BELOW,
-          only: only.includes(thought),
+          only: p >= WEAK_BELOW && only.includes(thought),
         });
       });
     });

@@ -5,7 +5,7 @@ import { changes } from "../state/memo.js";
 import { hasSource } from "../state/questions.js";
 import { LONGEST_WORD, MOST_PINS, spellingOf, watchedWords, withPins } from "../state/selection.js";
 import { chip } from "./chips.js";
-import { byId, fill, h, setText } from "./dom.js";
+import { byId, fill, h } from "./dom.js";
 import { spellingLabel } from "./format.js";
 
 const MOST_OFFERED = 24;
@@ -51,7 +51,7 @@ export function pinsView({ store, asker }) {
       { className: `pin series-${i}` },
       chip(word, "", {
         title: spelling ? spellingLabel(spelling) : "",
-        onclick: () => store.update({ word, mode: "paused" }),
+        onclick: () => store.inspect(word),
       }),
       h("button", { type: "button", ariaLabel: `Stop watching ${word}`, onclick: remove }, "×"),
     );
@@ -60,8 +60,7 @@ export function pinsView({ store, asker }) {
   const changed = changes();
   return () => {
     const { pins, session } = store.state;
-    setText(byId("pin-count"), pins.length ? ` ${pins.length}` : "");
-    if (store.view !== "paths" || !session || !changed(pins, session, store.timeline, store.hasModel)) return;
+    if (!session || !changed(pins, session, store.timeline, store.hasModel)) return;
     const recorded = store.hasModel ? [] : watchedWords(session).filter((word) => !pins.includes(word));
     const offers = recorded
       .slice(0, MOST_OFFERED)

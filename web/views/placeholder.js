@@ -8,7 +8,7 @@ import { byId, fill, h } from "./dom.js";
 function content({ link, leaf, running, notice }) {
   if (leaf) return [h("p", {}, running ? "Reading…" : "No frames were recorded here.")];
   if (link.stage === "failed") {
-    return [h("h2", {}, "The model could not start"), h("p", { role: "alert" }, link.error)];
+    return [h("h2", {}, "The model is not available"), h("p", { role: "alert" }, link.error)];
   }
   if (link.stage === "loading") {
     const { message = "Connecting", progress = null } = link.status ?? {};

@@ -19,6 +19,11 @@ export function ribbonView({ store, player }) {
     return h("span", { onpointerdown }, hidden ? " · " : moment.text && gap + tokenLabel(moment).replace(/^␣+$/, ""));
   }
 
+  byId("token").onclick = () => {
+    const text = store.state.cursor?.text;
+    if (text?.trim()) store.inspect(store.state.vocabulary === "tokens" ? text.replaceAll(" ", "␣") : text.trim());
+  };
+
   const changed = changes();
   return () => {
     const { cursor, preferences, session } = store.state;

@@ -8,7 +8,7 @@ import { byId, h, setText } from "./dom.js";
 
 const DOWNLOAD_PATIENCE_MS = 60_000;
 
-/** @type {(session: Session, content: string, extension: string) => void} */
+/** @type {(session: Session, content: BlobPart, extension: string) => void} */
 export function download(session, content, extension) {
   const words = session.turns[0].user.text.toLowerCase().match(/[\p{L}\p{N}]{1,20}/gu) ?? [];
   const href = URL.createObjectURL(new Blob([content]));

@@ -5,16 +5,10 @@
 import { momentAt, mostMoved, sweepMap } from "../state/comparison.js";
 import { changes } from "../state/memo.js";
 import { byId, fill, h, setText } from "./dom.js";
-import { finePercent, positionLabel, rangeLabel, tokenLabel } from "./format.js";
+import { finePercent, positionLabel, signed, sweepRowLabel, tokenLabel } from "./format.js";
 import { resultPicker } from "./results.js";
 
-const WEAKEST_NUMBERED = 0.25;
-
-/** @param {number} change */
-const signed = (change) => `${change < 0 ? "−" : "+"}${Math.abs(change).toFixed(1)}`;
-
-/** @param {number[]} layers */
-const bandLabel = (layers) => rangeLabel("layer", Math.min(...layers), Math.max(...layers));
+const MOST_UPRIGHT_LABELS = 10;
 
 /** @type {(app: App) => (turn: Turn, effect: Effect | undefined) => void} */
 export function sweepPainter({ store, player, asker }) {
@@ -32,39 +26,33 @@ export function sweepPainter({ store, player, asker }) {
       const moment = momentAt(turn, pos);
       return moment ? tokenLabel(moment) : `${pos}`;
     };
+    /** @type {(layers: number[] | null, cell: {pos: number, p: number, change: number}) => string} */
+    const describe = (layers, { pos, p, change }) =>
+      `“${name(pos)}” (position ${pos}), ${sweepRowLabel(layers)}: ${finePercent(p)}, ${signed(change)} in log-odds`;
     const body = rows.map(({ layers, cells }) => {
-      const band = layers ? bandLabel(layers) : "its own layers";
-      const row = cells.map(({ pos, p, change }) => {
-        const share = Math.abs(change) / reach;
-        const title = `“${name(pos)}” (position ${pos}), ${band}: ${finePercent(p)}, ${signed(change)} in log-odds`;
+      const row = cells.map((cell) => {
+        const title = describe(layers, cell);
         const onclick = () => {
-          const moment = momentAt(turn, pos);
+          const moment = momentAt(turn, cell.pos);
           setText(byId("sweep-value"), title);
           if (moment) player.seek(moment);
         };
-        const properties = {
-          title,
-          ariaLabel: title,
-          className: change < 0 ? "lost" : "gained",
-          style: `--heat: ${share}`,
-          onclick,
-        };
-        return h("td", properties, share >= WEAKEST_NUMBERED && signed(change));
+        const [className, style] = [cell.change < 0 ? "lost" : "gained", `--heat: ${Math.abs(cell.change) / reach}`];
+        return h("td", { title, ariaLabel: title, className, style, onclick });
       });
-      return h("tr", { className: layers ? "" : "whole" }, h("th", { scope: "row" }, band), ...row);
+      return h("tr", { className: layers ? "" : "whole" }, h("th", { scope: "row" }, sweepRowLabel(layers)), ...row);
     });
-    const head = h(
-      "tr",
-      {},
-      h("td"),
-      ...sweep.positions.map((pos) => h("th", { scope: "col" }, h("span", {}, name(pos)))),
-    );
-    fill(byId("sweep-map"), h("thead", {}, head), h("tbody", {}, ...body));
-    setText(
-      byId("sweep-value"),
-      `Change in the log-odds of ${sweep.answer.word}, from ${finePercent(sweep.clean)} unedited, with the edit at one token and one band.`,
-    );
-    fill(byId("sweep-scale"), signed(-reach), h("i"), signed(reach));
+    const head = sweep.positions.map((pos) => h("th", { scope: "col" }, h("span", {}, name(pos))));
+    const className = head.length > MOST_UPRIGHT_LABELS ? "crowded" : "";
+    fill(byId("sweep-map"), h("thead", { className }, h("tr", {}, h("td"), ...head)), h("tbody", {}, ...body));
+    const [strongest] = rows
+      .flatMap(({ layers, cells }) => (layers ? cells.map((cell) => ({ layers, cell })) : []))
+      .sort((a, b) => Math.abs(b.cell.change) - Math.abs(a.cell.change));
+    const unfinished = sweep.positions.includes(sweep.pos) ? "" : " The sweep has not covered every token.";
+    const start = `Each cell confines the edit to one token and one band. Unedited, the answer has ${finePercent(sweep.clean)}.`;
+    setText(byId("sweep-caption"), start + unfinished);
+    setText(byId("sweep-value"), strongest ? `Strongest: ${describe(strongest.layers, strongest.cell)}` : "");
+    fill(byId("sweep-scale"), `log-odds ${signed(-reach)}`, h("i"), signed(reach));
   }
 
   const [effectChanged, sweepChanged] = [changes(), changes()];
@@ -85,6 +73,8 @@ export function sweepPainter({ store, player, asker }) {
     }
     byId("sweep-ask").hidden = !store.hasModel || !effect?.answers.length || awaited;
     byId("sweep-busy").hidden = !awaited;
+    // A cancel stops all that the socket has sent, and would take a waiting message with it.
+    byId("sweep-cancel", HTMLButtonElement).disabled = store.busy;
     const done = asking?.question.type === "sweep" ? asking.status?.progress : null;
     if (done == null) progress.removeAttribute("value");
     else progress.value = done;

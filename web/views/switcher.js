@@ -1,7 +1,7 @@
 // Which view is on the stage, and through which lenses and vocabulary.
 /** @import { View } from "../main.js" */
 import { changes } from "../state/memo.js";
-import { byId, fill, h, setPressed } from "./dom.js";
+import { byId, fill, h, setPressed, setText } from "./dom.js";
 import { lensLabel, VOCABULARY_NAMES } from "./format.js";
 
 /** @type {(value: string, label: string) => HTMLOptionElement} */
@@ -12,9 +12,9 @@ export function switcherView({ store }) {
   const tabs = [...byId("view-tabs").querySelectorAll("button")];
   const [lens, beside, vocabulary] = ["lens", "beside", "vocabulary"].map((id) => byId(id, HTMLSelectElement));
   for (const tab of tabs) tab.onclick = () => store.update({ view: /** @type {any} */ (tab.value) });
-  for (const select of [lens, beside, vocabulary]) {
-    select.onchange = () => store.update({ [select.id]: select.value || null });
-  }
+  for (const select of [lens, beside]) select.onchange = () => store.update({ [select.id]: select.value || null });
+  // The inspected word is spelt as its vocabulary spells it.
+  vocabulary.onchange = () => store.update({ vocabulary: /** @type {any} */ (vocabulary.value), word: null });
   byId("optics-toggle").onclick = ({ currentTarget }) => {
     /** @type {HTMLElement} */ (currentTarget).ariaExpanded = `${byId("stage-bar").classList.toggle("open")}`;
   };
@@ -22,7 +22,8 @@ export function switcherView({ store }) {
 
   const [viewChanged, opticsChanged] = [changes(), changes()];
   return () => {
-    const { session } = store.state;
+    const { session, pins } = store.state;
+    setText(byId("pin-count"), pins.length ? ` ${pins.length}` : "");
     const { view } = store;
     if (viewChanged(view, store.canCompare)) {
       for (const tab of tabs) {

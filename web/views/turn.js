@@ -3,7 +3,7 @@
 /** @import { Highlight } from "../state/highlights.js" */
 /** @import { Piece } from "../state/markdown.js" */
 /** @import { Moment, Turn } from "../state/session.js" */
-import { spansOf } from "../state/alignment.js";
+import { momentInText, spansOf, visibleSpan } from "../state/alignment.js";
 import { draftAdding, editsOf } from "../state/edits.js";
 import { highlightsOf } from "../state/highlights.js";
 import { parseMarkdown } from "../state/markdown.js";
@@ -88,9 +88,7 @@ export class TurnView {
 
   /** @param {Moment} moment */
   rangeOf(moment) {
-    const { start, end } = spansOf(this.turn)[moment.step];
-    const indent = moment.text.length === end - start ? Math.max(0, moment.text.search(/\S/)) : 0;
-    return (moment.reading ? this.message : this.reply).range(start + indent, end);
+    return (moment.reading ? this.message : this.reply).range(...visibleSpan(moment));
   }
 
   /**
@@ -106,12 +104,7 @@ export class TurnView {
   momentAt(x, y) {
     const inMessage = this.message.offsetAt(x, y);
     const offset = inMessage ?? this.reply.offsetAt(x, y);
-    if (offset === undefined) return undefined;
-    const spans = spansOf(this.turn);
-    return this.turn.moments.find(
-      ({ reading, step }) =>
-        reading === (inMessage !== undefined) && spans[step].start <= offset && offset < spans[step].end,
-    );
+    return offset === undefined ? undefined : momentInText(this.turn, inMessage !== undefined, offset);
   }
 
   #outcomeParts() {

@@ -1,0 +1,73 @@
+// What the two charts of the watched words hold, for the page and for figures.
+/** @import { Optics } from "../state/optics.js" */
+/** @import { Path, Point } from "../state/paths.js" */
+/** @import { Moment, Turn } from "../state/session.js" */
+/** @import { Store } from "../state/store.js" */
+/** @import { Chart, Series } from "./chart.js" */
+import { memo } from "../state/memo.js";
+import { throughLayers, throughTokens } from "../state/paths.js";
+import { axisAround } from "../state/timeline.js";
+import { finePercent, rankLabel, tokenLabel } from "./format.js";
+
+const MOST_TOKENS = 240;
+const LONGEST_TICK = 12;
+
+/** @param {Point} point */
+export const readingOf = ({ p, rank }) => `${finePercent(p)}, ${rankLabel(rank)}`;
+/** @param {Point} point */
+export const atLayer = ({ layer }) => `at layer ${layer}`;
+/** @param {Point} point */
+export const onToken = ({ moment }) => `on “${tokenLabel(moment)}”`;
+
+/** @type {(store: Store, pathOf: (optics: Optics, word: string) => Path) => Series[]} */
+const seriesOf = ({ state, lenses }, pathOf) =>
+  state.pins.flatMap((word, index) =>
+    lenses.map((optics, side) => ({ word, index, optics, dashed: side > 0, path: pathOf(optics, word) })),
+  );
+
+/** @type {(store: Store, cursor: Moment) => Chart} */
+export function layerChart(store, cursor) {
+  const { session, depth, measure } = store.state;
+  const last = Math.max(1, (session?.hello.n_layers ?? 0) - 1);
+  const series = seriesOf(store, (optics, word) => throughLayers(optics, cursor, word, depth));
+  const layers = [...new Set(series.flatMap(({ path }) => path.points.map(({ layer }) => layer)))];
+  return {
+    series,
+    measure,
+    place: ({ layer }) => layer / last,
+    ticks: layers.map((layer) => ({ at: layer / last, label: `${layer}` })),
+    describe: (point) => `${atLayer(point)}: ${readingOf(point)}`,
+  };
+}
+
+// Ignition and peak are those of the whole turn, which does not change as the cursor moves through it.
+const turnPaths = memo((/** @type {Store} */ store, /** @type {Turn} */ turn, /** @type {unknown[]} */ ..._inputs) => {
+  const moments = store.timeline.stops.filter((moment) => moment.turn === turn);
+  return {
+    moments,
+    series: seriesOf(store, (optics, word) => throughTokens(optics, moments, word, store.state.depth)),
+  };
+});
+
+/** @type {(store: Store, cursor: Moment) => Chart & {onAxis: Moment[]}} A long turn comes a page at a time. */
+export function tokenChart(store, cursor) {
+  const { pins, depth, measure } = store.state;
+  const { moments, series } = turnPaths(store, cursor.turn, pins, depth, store.optics, store.beside, store.timeline);
+  const { first, count } = axisAround(moments.length, moments.indexOf(cursor), MOST_TOKENS);
+  const onAxis = moments.slice(first, first + count);
+  const places = new Map(onAxis.map((moment, i) => [moment, (i + 0.5) / count]));
+  const notable = series.flatMap(({ path }) => [path.ignition?.moment, path.peak?.moment]);
+  const ticks = [cursor, ...notable, ...onAxis].flatMap((moment) => {
+    const at = moment && places.get(moment);
+    return moment && at ? [{ at, label: tokenLabel(moment).slice(0, LONGEST_TICK) }] : [];
+  });
+  return {
+    series,
+    measure,
+    ticks,
+    onAxis,
+    place: ({ moment }) => places.get(moment) ?? -1,
+    describe: (point) => `${onToken(point)}: ${readingOf(point)}`,
+    cursor: places.get(cursor),
+  };
+}
