@@ -3,7 +3,19 @@
 from importlib import import_module
 
 __version__ = "0.1.0"
-__all__ = ["LensedModel", "Session", "SublensError", "Turn", "ablate", "load", "load_session", "steer", "swap", "wrap"]
+__all__ = [
+    "LensedModel",
+    "Session",
+    "SublensError",
+    "Turn",
+    "ablate",
+    "load",
+    "load_session",
+    "steer",
+    "summarise",
+    "swap",
+    "wrap",
+]
 
 
 def __getattr__(name: str) -> object:

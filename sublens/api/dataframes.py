@@ -18,3 +18,11 @@ def data_frame(rows: Iterable[Mapping[str, Any]], columns: Sequence[str]) -> "Da
         has_gaps = {type(value) for value in values} == {int, type(None)}
         data[name] = pandas.Series(values, dtype="Int64") if has_gaps else values
     return pandas.DataFrame(data)
+
+
+def records_of(table: "DataFrame") -> list[dict[str, Any]]:
+    """Its rows as plain values, with None for those that are missing."""
+    rows = table.astype(object).where(table.notna(), None).to_dict("records")
+    return [
+        {str(name): cell.tolist() if hasattr(cell, "tolist") else cell for name, cell in row.items()} for row in rows
+    ]

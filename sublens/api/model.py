@@ -6,14 +6,19 @@ from dataclasses import replace
 from os import PathLike, fspath
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
+from sublens.api.batches import Prompts, prompts_in
+from sublens.api.dataframes import data_frame
 from sublens.api.session import Session
 from sublens.api.settings import TurnSettings
 from sublens.api.turn import Turn
+from sublens.batch.job import Job
 from sublens.options import Options
 from sublens.progress import Progress, ignore_progress
 from sublens.session.events import Hello
 
 if TYPE_CHECKING:
+    from pandas import DataFrame
+
     from sublens.instrument import Instrument
 
 Name = str | PathLike[str]
@@ -49,6 +54,26 @@ class LensedModel:
     def read(self, text: str, **settings: Unpack[TurnSettings]) -> Turn:
         """Raw text, as the first turn of a new session. It is continued only if `max_tokens` is given."""
         return self.session().read(text, **settings)
+
+    def batch(
+        self,
+        prompts: Prompts,
+        *,
+        raw: bool = False,
+        system: str | None = None,
+        last: bool = False,
+        watch: str | Iterable[str] = (),
+        words: int = 5,
+        controls: int = 5,
+    ) -> "DataFrame":
+        """As `sublens batch`, from texts, mappings, a DataFrame or a file. A row that is bad has its `error`."""
+        from sublens.batch.running import run_job
+
+        everywhere = [watch] if isinstance(watch, str) else list(watch)
+        job = Job(prompts_in(prompts), raw, system, last, everywhere, words, controls)
+        with self.progress() as progress:
+            groups = run_job(job, self.instrument, progress=progress)
+            return data_frame((row for group in groups for row in group), job.columns)
 
     def progress(self) -> AbstractContextManager[Progress]:
         return _progress(self._quiet)

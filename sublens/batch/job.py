@@ -1,7 +1,7 @@
 """A batch's prompts and settings, and the columns that its results have."""
 
 import hashlib
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from sublens.batch.prompts import Prompt
@@ -18,7 +18,7 @@ LOGIT_FIELDS = ("best_rank", "best_p", "best_layer", "ignition_layer")
 _WORD = ("word", *Peak._fields, "best_token", *(f"logit_{name}" for name in LOGIT_FIELDS))
 _ABOUT_WORD = ("watched", "in_prompt", "tracked")
 _ANSWER = ("answer", "answer_rank", "answer_p")
-_EDITS = ("edits", "clean_next", "clean_answer_p", "control_answer_p", "verdict")
+_EDITS = ("edits", "clean_next", "clean_p", "control_p_min", "control_p_max", "verdict")
 _RESERVED = {"line", "prompt", *_WORD, *_ABOUT_WORD, "next", "next_p", *_ANSWER, *_EDITS, "note", "error", "check"}
 
 
@@ -31,7 +31,7 @@ class Job:
     """Only the prompt's last position is read."""
     watch: list[str] = field(default_factory=list)
     """In every prompt, after its own."""
-    words: int = 3
+    words: int = 5
     """How many of its strongest words a prompt gets if it has none to watch."""
     controls: int = 5
 
@@ -40,6 +40,9 @@ class Job:
         checked(AskEffect, turn="", controls=self.controls or 1)
         if self.raw and self.system is not None:
             raise SublensError("Raw text has no system prompt. Write it into the prompts, or read them as messages.")
+        if all(prompt.error for prompt in self.prompts):
+            first = "".join(f" Line {prompt.line}: {prompt.error}" for prompt in self.prompts[:1])
+            raise SublensError(f"There is no prompt that can be run.{first}")
         if self.words < 1:
             raise SublensError("words must be 1 or more.")
         if len(self._copied) > MAX_COPIED_COLUMNS:
@@ -48,7 +51,7 @@ class Job:
     @cached_property
     def columns(self) -> list[str]:
         has_edits = any(prompt.edits for prompt in self.prompts)
-        has_answers = has_edits or any(prompt.answer for prompt in self.prompts)
+        has_answers = any(prompt.answer for prompt in self.prompts)
         results = [*_WORD, *_ABOUT_WORD, "next", "next_p", *_ANSWER * has_answers, *_EDITS * has_edits]
         return ["line", "prompt", *results, "note", "error", *self._copied.values()]
 
@@ -63,10 +66,7 @@ class Job:
     def fingerprint(self, hello: Hello) -> str:
         """Of all that the results depend on."""
         instrument = hello.model_dump_json(exclude={"lenses": True, "lens": {"source"}})
-        digest = hashlib.sha256(ascii([instrument, replace(self, prompts=[])]).encode())
-        for prompt in self.prompts:
-            digest.update(ascii(prompt).encode())
-        return digest.hexdigest()
+        return hashlib.sha256(ascii([instrument, self]).encode()).hexdigest()
 
     @cached_property
     def _copied(self) -> dict[str, str]:

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from sublens.errors import SublensError
-from sublens.session.checking import checked
+from sublens.session.checking import check_characters, checked
 from sublens.session.record import Intervention
 from sublens.session.requests import Interventions, Words
 from sublens.session.spreadsheet import Cell
@@ -49,13 +49,16 @@ def column_name(heading: object) -> str:
 
 def prompt_of(line: int, cells: Mapping[str, Any]) -> Prompt:
     """A row that is wrong is returned with its `error`."""
+    try:
+        check_characters(dict(cells))
+    except SublensError as error:  # Nothing of such a row could be written to the results.
+        return Prompt(line, "", error=str(error))
     named = {column_name(heading): value for heading, value in cells.items()}
     extra = {name: _copied(value) for name, value in named.items() if name not in COLUMNS}
     text = named.get("prompt")
     if isinstance(text, int | float) and not isinstance(text, bool):
         text = str(text)
     try:
-        json.dumps(named, ensure_ascii=False, default=str).encode()
         if len(named) < len(cells):
             raise SublensError("Two of its fields have the same name.")
         if not isinstance(text, str) or not text.strip():
@@ -63,8 +66,6 @@ def prompt_of(line: int, cells: Mapping[str, Any]) -> Prompt:
         answer = [] if _is_blank(named.get("answer")) else [str(named["answer"]).strip()]
         asked = checked(_Asked, watch=words_in(named.get("watch")), answer=answer)
         edits = edits_in(named, {"strength": _number(named.get("strength"))})
-    except UnicodeEncodeError:
-        return Prompt(line, "", error="It holds half of a Unicode surrogate pair, which is no character.")
     except SublensError as error:
         return Prompt(line, text if isinstance(text, str) else "", extra=extra, error=str(error))
     return Prompt(line, text, asked.watch, next(iter(asked.answer), None), edits, extra)

@@ -77,7 +77,7 @@ def run(
         check_destination(out)
     elif grid or terrain:
         raise SublensError("--grid and --terrain add to a session. Name its file with --out.")
-    text = sys.stdin.read().removesuffix("\n") if prompt == "-" else prompt
+    text = _standard_input() if prompt == "-" else prompt
     settings: TurnSettings = {
         "max_tokens": max_tokens,
         "temperature": temperature,
@@ -120,6 +120,13 @@ def run(
         if out and session.turns:
             session.save(out)
             show(f"Wrote {out}")
+
+
+def _standard_input() -> str:
+    try:
+        return re.sub(r"\r?\n\Z", "", sys.stdin.buffer.read().decode("utf-8-sig"))
+    except UnicodeDecodeError as error:
+        raise SublensError(f"Standard input is not UTF-8, at byte {error.start}.") from None
 
 
 def _watch_through_other_lenses(turn: "Turn") -> None:

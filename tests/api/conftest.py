@@ -3,6 +3,7 @@ from functools import cache
 import pytest
 
 import sublens
+from sublens.cli.main import main
 from tests.support.instruments import tiny_options
 
 
@@ -20,3 +21,18 @@ def lensed(tiny_folder):
 @pytest.fixture
 def model(lensed):
     return lensed()
+
+
+@pytest.fixture
+def command(tiny_folder, capsys):
+    """`command(*arguments)` runs on the tiny model, and returns what it printed."""
+    options = tiny_options(tiny_folder("llama"))
+
+    def run(name, *arguments):
+        with pytest.raises(SystemExit) as stopped:
+            main([name, "--model", options.model, "--lens", options.lens, "--device", "cpu", *map(str, arguments)])
+        if stopped.value.code:
+            raise stopped.value
+        return capsys.readouterr()
+
+    return run

@@ -1,0 +1,34 @@
+"""Batches in Python: prompts from a list, a DataFrame or a file, and results as a DataFrame."""
+
+from collections.abc import Iterable, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from sublens.api.dataframes import data_frame, records_of
+from sublens.batch.files import read_prompts
+from sublens.batch.prompts import Prompt, prompt_of
+from sublens.batch.summary import SUMMARY, summary_rows
+from sublens.errors import SublensError
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+Prompts: TypeAlias = "str | PathLike[str] | DataFrame | Iterable[str | Mapping[str, Any]]"
+
+
+def prompts_in(given: Prompts) -> list[Prompt]:
+    """Outside a file, `line` counts the rows from 1."""
+    from pandas import DataFrame
+
+    if isinstance(given, str | PathLike):
+        return read_prompts(Path(given).expanduser())
+    if isinstance(given, Mapping):
+        raise SublensError("A mapping is one row. Pass a list of them, or a DataFrame.")
+    rows = records_of(given) if isinstance(given, DataFrame) else given
+    return [prompt_of(line, row if isinstance(row, Mapping) else {"prompt": row}) for line, row in enumerate(rows, 1)]
+
+
+def summarise(results: "DataFrame") -> "DataFrame":
+    """Hit rate and ignition layer under each lens, for a batch's results or any selection of their rows."""
+    return data_frame(summary_rows(records_of(results)), SUMMARY)

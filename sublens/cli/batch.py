@@ -1,0 +1,66 @@
+"""`sublens batch`: many prompts, into a table."""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from sublens.cli.options import with_shared_flags
+from sublens.cli.run import Controls, Raw, System, Watch
+from sublens.cli.terminal import show
+from sublens.errors import SublensError
+from sublens.options import Options
+
+
+@with_shared_flags
+def batch(
+    options: Options,
+    table: Annotated[Path, Argument(help="CSV or JSON Lines with prompt and optional watch, or one prompt a line.")],
+    out: Annotated[Path, Option(help="FILE.csv. The summary goes to FILE.summary.csv.")],
+    raw: Raw = False,
+    system: System = None,
+    last: Annotated[bool, Option("--last", help="Read only each prompt's last token.")] = False,
+    watch: Watch = None,
+    words: Annotated[int, Option(min=1, max=64, help="Strongest words listed for a prompt with none to watch.")] = 5,
+    controls: Controls = 5,
+    encoding: Annotated[str, Option(help="Of the table.")] = "utf-8",
+    overwrite: Annotated[bool, Option("--overwrite", help="Start afresh, whatever --out holds.")] = False,
+) -> None:
+    """Read many prompts into a table. Run it again to resume."""
+    from sublens.api.model import start_model
+    from sublens.batch.files import read_prompts
+    from sublens.batch.job import Job
+    from sublens.batch.prompts import words_in
+    from sublens.batch.results import ResultsFile, refuse_if_other
+    from sublens.cli.batch_report import SUMMARY_HEADER, report_bad_rows, report_summary
+    from sublens.progress_bar import ProgressBar
+    from sublens.session.exporting import check_destination
+
+    prompts = read_prompts(table, encoding)
+    everywhere = [word for given in watch or [] for word in words_in(given)]
+    job = Job(prompts, raw=raw, system=system, last=last, watch=everywhere, words=words, controls=controls)
+    check_destination(out, [".csv"])
+    summary = out.with_suffix(".summary.csv")
+    for path in (out, summary):
+        if path.exists() and path.samefile(table):
+            raise SublensError(f"{path} is the table of prompts itself. Choose another --out.")
+    results = ResultsFile(out, job.columns)
+    with results.locked():
+        if not overwrite:
+            results.check_header()
+            refuse_if_other(summary, SUMMARY_HEADER.encode(), "a batch's summary")
+        model = start_model(replace(options, compile=False), build=False)
+        from sublens.batch.running import run_job
+
+        reached = results.start(job.fingerprint(model.hello), resume=not overwrite)
+        summary.unlink(missing_ok=True)  # It stands only beside finished results.
+        done = sum(prompt.line <= reached for prompt in prompts)
+        if done:
+            show(f"{out} already holds {done} of {len(prompts)} prompts.", sys.stderr)
+        with ProgressBar() as progress:
+            for rows in run_job(job, model.instrument, done, progress):
+                results.append(rows)
+        report_summary(job, results, model.hello, summary)
+        report_bad_rows(results, len(prompts))

@@ -1,0 +1,1 @@
+from tests.api.conftest import command, lensed, model  # noqa: F401
