@@ -47,6 +47,16 @@ def test_a_phone_types_the_token_once_and_it_is_in_nothing_that_can_be_shared(se
     assert server.token.encode() not in download(page, "Save as a page", tmp_path).read_bytes()
 
 
+def test_a_page_that_has_lost_its_cookie_says_why_it_cannot_connect(server, new_page):
+    page = new_page(**PHONE)
+    page.add_init_script("WebSocket = class extends WebSocket { constructor(url) { window.socket = super(url) } }")
+    page.goto(f"{server.url}/?token={server.token}")
+    expect(button(page, "Send")).to_be_enabled()
+    page.context.clear_cookies()
+    page.evaluate("socket.close()")
+    expect(page.get_by_text("needs its token").first).to_be_visible()
+
+
 def test_a_replay_is_shared_under_a_token_from_the_environment(new_page):
     command = [sys.executable, "-m", "sublens", "replay", "demo/rome.json", "--host", "0.0.0.0", "--frame", "5"]
     environment = os.environ | {"SUBLENS_TOKEN": "period-three"}

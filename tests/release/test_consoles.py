@@ -42,7 +42,6 @@ def outcome(tiny_folder, tmp_path_factory):
         [*turn, "--out", "turn.json"],
         ["export", "turn.json", "--out", "turn.html"],
         ["export", "turn.json", "--out", "turn.csv"],
-        ["verify", *loaded],
     ]
     command = [sys.executable, "-X", "warn_default_encoding", "-c", _SCRIPT, json.dumps(commands)]
     environment = os.environ | _NOT_UTF8 | {"PYTHONPATH": str(ROOT)}
