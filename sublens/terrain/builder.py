@@ -5,11 +5,15 @@ import sys
 
 from sublens.background import end_with_parent, use_idle_time_only
 
+_TOY_VOCABULARY = 1000
+"""So few words take only a moment, which is not worth waiting for an idle core."""
+
 
 def main() -> None:
     words, vectors = pickle.load(sys.stdin.buffer)
     end_with_parent()
-    use_idle_time_only()
+    if len(words) > _TOY_VOCABULARY:
+        use_idle_time_only()
 
     from sublens.terrain.survey import survey
 

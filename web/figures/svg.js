@@ -1,4 +1,5 @@
-// Builds SVG. Text only ever goes in as text.
+// SVG that can be saved as a file, from nested lists of marks. Text only ever goes in as text.
+import { svg as svgElement } from "../views/dom.js";
 
 /** @typedef {Element | string | false | null | undefined | Marks} Mark */
 /** @typedef {Mark[]} Marks */
@@ -16,7 +17,7 @@ export function printable(text) {
 }
 
 /** @type {(marks: Marks) => (Element | string)[]} */
-export function nodesOf(marks) {
+function nodesOf(marks) {
   return marks.flatMap((mark) => {
     if (Array.isArray(mark)) return nodesOf(mark);
     return typeof mark === "string" ? printable(mark) : mark || [];
@@ -25,13 +26,12 @@ export function nodesOf(marks) {
 
 /** @type {(tag: string, attributes: Attributes, ...children: Marks) => SVGElement} */
 export function svg(tag, attributes, ...children) {
-  const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) {
-    if (value === undefined || value === false) continue;
-    element.setAttribute(name, typeof value === "number" ? `${Math.round(value * 100) / 100}` : value);
-  }
-  for (const node of nodesOf(children)) element.append(node);
-  return element;
+  const given = Object.entries(attributes).flatMap(([name, value]) =>
+    value === undefined || value === false
+      ? []
+      : [[name, typeof value === "number" ? Math.round(value * 100) / 100 : value]],
+  );
+  return svgElement(tag, Object.fromEntries(given), ...nodesOf(children));
 }
 
 /** @type {(x: number, y: number, content: Mark, attributes?: Attributes) => SVGElement} */

@@ -108,7 +108,8 @@ function chart(terrain) {
     return place;
   });
   const heights = densityOf(places, terrain.bandwidth);
-  return { terrain, places, placeOf, heights, shade: shadeOf(heights) };
+  const reach = places.reduce((most, { y }) => Math.max(most, Math.abs(y - MAP_SIDE / 2)), MAP_SIDE / 4);
+  return { terrain, depth: 2 * reach, places, placeOf, heights, shade: shadeOf(heights) };
 }
 
 export const atlasOf = memo(chart);

@@ -16,7 +16,8 @@ import { clamp, MAP_SIDE, SUMMIT, sample } from "./atlas.js";
 export const HOME = { x: MAP_SIDE / 2, y: MAP_SIDE / 2, zoom: 1, turn: 0, tilt: 0.68 };
 export const STEEPEST = 1.2;
 const ZOOMS = /** @type {const} */ ([0.7, 12]);
-const MARGIN = 0.97;
+/** Room for the land beyond the outermost words, in the map's units. */
+const SHORES = 130;
 // Mountains are drawn lower from close by, or they would rise out of the picture.
 const FLATTENING = 0.5;
 
@@ -27,12 +28,13 @@ export class Projection {
     this.camera = camera;
     this.width = width;
     this.height = height;
+    const tall = (atlas.depth + SHORES) * Math.cos(HOME.tilt);
     /** Pixels for a unit of the map: across the screen, into it, and for the whole height of the highest summit. */
-    this.across = (camera.zoom * Math.min(width, height / Math.cos(HOME.tilt))) / (MARGIN * MAP_SIDE);
+    this.across = camera.zoom * Math.min(width / MAP_SIDE, height / tall);
     this.into = this.across * Math.cos(camera.tilt);
     this.rise = (this.across * Math.sin(camera.tilt) * SUMMIT) / camera.zoom ** FLATTENING;
     /** Where level ground at the camera's point is on the screen. */
-    this.middle = height / 2 + 0.4 * this.rise;
+    this.middle = height / 2 + 0.25 * this.rise;
     this.cos = Math.cos(camera.turn);
     this.sin = Math.sin(camera.turn);
   }

@@ -3,40 +3,19 @@
 /** @import { Store } from "../state/store.js" */
 /** @import { Scene } from "../terrain/lights.js" */
 import { changes } from "../state/memo.js";
-import { hasSource, missingReading } from "../state/questions.js";
+import { hasSource } from "../state/questions.js";
 import { atlasOf } from "../terrain/atlas.js";
 import { HOME, STEEPEST } from "../terrain/camera.js";
 import { ZOOM_STEP } from "../terrain/gestures.js";
 import { keyOf } from "../terrain/key.js";
-import { PATH_TOKENS, scenesOf, terrainOptics } from "../terrain/lights.js";
+import { scenesOf } from "../terrain/lights.js";
 import { mapPainter } from "../terrain/map.js";
+import { terrainNeeds } from "../terrain/needs.js";
 import { outlook } from "../terrain/outlook.js";
 import { sweepBar } from "../terrain/sweep.js";
 import { gapsOf } from "../terrain/wording.js";
 import { byId, fill, h, setText } from "./dom.js";
 import { lensLabel } from "./format.js";
-
-const TOKENS_AHEAD = 16;
-
-/** @param {Store} store */
-function* needs(store) {
-  const { session, cursor, mode } = store.state;
-  if (store.view !== "terrain") return;
-  if (!session?.terrain) yield/** @type {const} */ ({ type: "terrain" });
-  if (!session?.terrain || !cursor) return;
-  const { stop, timeline } = store;
-  const { layer } = outlook;
-  const held = layer !== null && mode === "paused";
-  // Half a stretch is enough to go on with, so that playback asks for many tokens at once and not for each.
-  const ahead = timeline.stops.slice(stop, stop + TOKENS_AHEAD * 2);
-  const behind = timeline.stops.slice(Math.max(0, stop + 1 - PATH_TOKENS), stop);
-  for (const optics of terrainOptics(store)) {
-    const depth = held || (layer !== null && !optics.layers.shown.includes(layer)) ? "all" : "shown";
-    const missing = (/** @type {typeof ahead} */ moments) => missingReading(moments, optics, { depth, cells: true });
-    yield held ? missing([cursor]) : missing(ahead.slice(0, TOKENS_AHEAD)) && missing(ahead);
-    if (!held) yield missing(behind);
-  }
-}
 
 /** @type {(store: Store, scene: Scene) => string} */
 function noteOn(store, scene) {
@@ -98,7 +77,7 @@ export function terrainView({ store, asker }) {
   );
   const content = h("div", { className: "content" }, map.element, sweep.element, tools, key);
   fill(byId("terrain"), content, absent);
-  asker.want(() => needs(store));
+  asker.want(() => (store.view === "terrain" ? terrainNeeds(store) : []));
 
   /** @type {Record<string, (() => void) | undefined>} */
   const keys = { ArrowUp: () => sweep.step(-1), ArrowDown: () => sweep.step(1), s: sweep.toggle, S: sweep.toggle };

@@ -1,0 +1,179 @@
+// One token's words on the rails of their layers: through one lens, or through two side by side.
+/** @import { Thought } from "../generated/protocol" */
+/** @import { Optics } from "../state/optics.js" */
+/** @import { Moment } from "../state/session.js" */
+/** @import { Kind, Subject } from "./figure.js" */
+/** @import { Block } from "./paper.js" */
+import { missingReading } from "../state/questions.js";
+import { emphasis, onlyIn } from "../state/readout.js";
+import { shownThoughts, tagOf } from "../state/tags.js";
+import { palette } from "../views/canvas.js";
+import { geometryOf, layOut } from "../views/cloud-layout.js";
+import { absenceLabel, phaseOf, tagLabel } from "../views/format.js";
+import { lensName, placeColumns, provenance, quotedToken, tokenSentence, vocabularySentence } from "./caption.js";
+import { boxKey, colour, columnWidth, dotKey, heading, legend, sideBySide, sideTitle, stack, WIDTH } from "./paper.js";
+import { circle, line, rect, svg, text } from "./svg.js";
+
+const HEIGHT = 440;
+export const PAIR_WIDTH = 860;
+const LABEL_HEIGHT = 13;
+
+/** @param {number} p */
+const beadRadius = (p) => 1.5 + 5.5 * emphasis(p);
+const onlyStyle = () => ({ fill: "#fff3c4", rx: 4 });
+
+/**
+ * @param {Subject} subject
+ * @param {Optics} optics
+ * @param {Moment} moment
+ * @param {number} width
+ * @param {Thought[]} [others] Words that these lack are highlighted.
+ * @returns {Block}
+ */
+export function cloudBlock({ store }, optics, moment, width, others) {
+  const geometry = geometryOf(optics.layers.shown, width, HEIGHT, false);
+  const { heights, left, right, top, bottom, captionSize } = geometry;
+  const { words, note } = layOut(store, { optics, moment }, geometry, [], null);
+  const own = onlyIn(optics.thoughts(moment), others);
+  const railOf = (/** @type {number} */ layer) => heights.get(layer) ?? 0;
+  const inks = words.map(({ unspoken }) => colour(unspoken ? "unspoken" : phaseOf(moment)));
+  let labelled = Number.NEGATIVE_INFINITY;
+  const rails = [...heights].map(([layer, y]) => {
+    if (y - labelled >= LABEL_HEIGHT) labelled = y;
+    return [
+      line(left - 4, y, right, y, { stroke: "#d8d8d8" }),
+      labelled === y && text(left - 8, y + 4, `${layer}`, { "text-anchor": "end" }),
+    ];
+  });
+  const threads = words.map(({ thought, box }, i) => {
+    const [x, ys] = [box.x + box.width / 2, thought.prof.map(([layer]) => railOf(layer))];
+    return svg(
+      "g",
+      { fill: inks[i], opacity: 0.3 + 0.5 * emphasis(thought.p) },
+      line(x, Math.min(...ys), x, Math.max(...ys), { stroke: inks[i], "stroke-width": 0.6 }),
+      thought.prof.map(([, p], at) => {
+        const r = beadRadius(p);
+        const covered = words.some(
+          ({ box }) =>
+            x + r > box.x && x - r < box.x + box.width && ys[at] + r > box.y && ys[at] - r < box.y + box.height,
+        );
+        return !covered && circle(x, ys[at], r, {});
+      }),
+    );
+  });
+  const labels = words.map(({ thought, box, fontSize, caption, kind, layer }, i) => {
+    const [x, y] = [box.x + box.width / 2, railOf(layer)];
+    const face = { "font-family": palette().serif, "font-size": fontSize, "font-style": kind === "never" && "italic" };
+    return svg(
+      "g",
+      { class: "word", "text-anchor": "middle" },
+      rect(box.x - 2, box.y, box.width + 4, box.height, own.includes(thought) ? onlyStyle() : { fill: "#ffffff" }),
+      line(box.x, y, box.x + box.width, y, { stroke: inks[i], "stroke-opacity": 0.5 }),
+      text(x, y - 0.25 * fontSize, thought.w, { ...face, fill: inks[i] }),
+      caption &&
+        text(x, y + captionSize + 2, caption, {
+          "font-family": palette().sans,
+          "font-size": captionSize,
+          fill: colour("muted"),
+        }),
+    );
+  });
+  const remark = note && text(right, 10, note, { "text-anchor": "end", fill: colour("muted") });
+  return { height: HEIGHT, marks: [sideTitle((top + bottom) / 2, "layer"), rails, threads, labels, remark] };
+}
+
+/** @type {(moment: Moment, width: number, only?: string) => Block} */
+export function cloudLegend(moment, width, only) {
+  const fill = colour(phaseOf(moment));
+  return legend(
+    [
+      ...[0.01, 0.1, 1].map((p) =>
+        dotKey(`${p * 100}%${p < 1 ? "" : " at another layer"}`, { fill, opacity: 0.6 }, beadRadius(p)),
+      ),
+      boxKey("unspoken: a content word that the text never has", { fill: colour("unspoken") }),
+      only !== undefined && boxKey(only, onlyStyle()),
+    ],
+    width,
+  );
+}
+
+/** @type {(subject: Subject, optics: Optics, moment: Moment, others?: Thought[]) => import("./figure.js").Row[]} */
+export function cloudRows({ store, session }, optics, moment, others) {
+  const thoughts = shownThoughts(optics, moment, store.state.preferences.unspokenOnly);
+  const own = onlyIn(thoughts, others);
+  return thoughts.flatMap((thought) => {
+    const tag = tagLabel(tagOf(optics, moment, thought.w), moment, store.state.running);
+    const only = others && { only_here: +own.includes(thought) };
+    return thought.prof.map(([layer, p]) => ({
+      ...placeColumns(session, optics, moment),
+      word: thought.w,
+      layer,
+      p,
+      tag,
+      ...only,
+    }));
+  });
+}
+
+export const HOW_TO_READ =
+  "Each word stands on the layer where it is likeliest, and its size grows with that probability. Horizontal position means nothing.";
+
+/** @type {Kind} */
+export const cloudFigure = {
+  name: "Cloud",
+  draw(subject) {
+    const { store, cursor } = subject;
+    const { optics } = store;
+    if (!optics.at(cursor)) return absenceLabel(store, cursor.turn, optics);
+    return {
+      width: WIDTH,
+      body: stack(cloudBlock(subject, optics, cursor, WIDTH), cloudLegend(cursor, WIDTH)),
+      title: `The strongest words after ${quotedToken(cursor)}.`,
+      caption: [
+        HOW_TO_READ,
+        tokenSentence(cursor),
+        vocabularySentence(subject, optics),
+        ...provenance(subject, [optics], [cursor]),
+      ],
+      rows: cloudRows(subject, optics, cursor),
+    };
+  },
+};
+
+/** The lenses on show, or else the chosen one and its usual rival. @param {Subject} subject */
+function rivals({ store: { optics, beside }, session }) {
+  return [optics, beside ?? session.optics(optics.lens === "main" ? "logit" : "main", optics.vocabulary)];
+}
+
+/** @type {Kind} */
+export const lensesFigure = {
+  name: "Lens against lens",
+  needs: (subject) => rivals(subject).map((optics) => missingReading([subject.cursor], optics)),
+  draw(subject) {
+    const { store, session, cursor } = subject;
+    const lenses = rivals(subject);
+    if (lenses[0] === lenses[1]) return "This session has only one lens.";
+    const lacking = lenses.find((optics) => !optics.at(cursor));
+    if (lacking) return absenceLabel(store, cursor.turn, lacking);
+    const width = columnWidth(2, PAIR_WIDTH);
+    const others = [lenses[1].thoughts(cursor), lenses[0].thoughts(cursor)];
+    const sides = lenses.map((optics, side) =>
+      stack(heading(lensName(session, optics), width), cloudBlock(subject, optics, cursor, width, others[side])),
+    );
+    return {
+      width: PAIR_WIDTH,
+      body: stack(
+        sideBySide(sides, PAIR_WIDTH),
+        cloudLegend(cursor, PAIR_WIDTH, "not among the other lens's strongest"),
+      ),
+      title: `The strongest words after ${quotedToken(cursor)}, through two lenses.`,
+      caption: [
+        HOW_TO_READ,
+        tokenSentence(cursor),
+        vocabularySentence(subject, lenses[0]),
+        ...provenance(subject, lenses, [cursor]),
+      ],
+      rows: lenses.flatMap((optics, side) => cloudRows(subject, optics, cursor, others[side])),
+    };
+  },
+};

@@ -1,0 +1,122 @@
+// An edited run against its baseline: both replies, both clouds, and the words gained and lost.
+/** @import { Shift } from "../state/comparison.js" */
+/** @import { Turn } from "../state/session.js" */
+/** @import { Kind } from "./figure.js" */
+/** @import { Block } from "./paper.js" */
+import { counterpart, partingOf, shiftsOf } from "../state/comparison.js";
+import { editsOf } from "../state/edits.js";
+import { rereadings } from "../state/questions.js";
+import { absenceLabel, counted, editName } from "../views/format.js";
+import { editsLabel, oneLine, placeColumns, provenance, quotedToken, vocabularySentence } from "./caption.js";
+import { cloudBlock, cloudLegend, cloudRows, HOW_TO_READ, PAIR_WIDTH } from "./cloud.js";
+import { clip, colour, columnWidth, heading, paragraph, sideBySide, stack } from "./paper.js";
+import { rect, text } from "./svg.js";
+
+const MOST_SHIFTS = 6;
+/** Tokens of each reply to show on either side of the parting. */
+const EXCERPT = 28;
+
+/** @param {Turn} turn */
+const runName = (turn) => editsOf(turn).map(editName).join(", ") || "unedited";
+
+/** The reply around the parting, in bold from there on. @type {(turn: Turn, parting: number | null, width: number) => Block} */
+function replyBlock(turn, parting, width) {
+  const reply = turn.moments.filter(({ reading }) => !reading);
+  const shared = parting === null ? EXCERPT : reply.filter(({ frame }) => (frame.pos ?? 0) < parting).length;
+  const part = (/** @type {number} */ from) =>
+    oneLine(
+      reply
+        .slice(Math.max(0, from), from + EXCERPT)
+        .map(({ text }) => text)
+        .join(""),
+    );
+  const parted = parting === null ? {} : { "font-weight": "bold", fill: colour("edit") };
+  const [lead, tail] = [shared > EXCERPT, reply.length > shared + EXCERPT].map((cut) => (cut ? "…" : ""));
+  return paragraph([`Reply: ${lead}${part(shared - EXCERPT)}`, [`${part(shared)}${tail}`, parted]], width);
+}
+
+/** @type {(title: string, shifts: Shift[], fill: string, largest: number, width: number) => Block} */
+function shiftsBlock(title, shifts, fill, largest, width) {
+  const [left, rowHeight] = [100, 17];
+  const bars = shifts.slice(0, MOST_SHIFTS).map(({ word, baseline, edited }, row) => {
+    const [change, y] = [Math.abs(edited - baseline), row * rowHeight];
+    const length = (change / largest) * (width - left - 50);
+    return [
+      text(left - 6, y + 10, clip(word, left - 6), { "text-anchor": "end" }),
+      rect(left, y, length, 12, { fill }),
+      text(left + length + 5, y + 10, `${edited > baseline ? "+" : "−"}${change.toFixed(2)}`),
+    ];
+  });
+  return stack(
+    heading(title, width),
+    bars.length ? { height: bars.length * rowHeight, marks: bars } : paragraph(["none"], width),
+  );
+}
+
+/** @type {Kind} */
+export const editFigure = {
+  name: "Edited against unedited",
+  needs: ({ store: { pair, optics } }) => (pair ? rereadings(Object.values(pair), [optics]) : []),
+  draw(subject) {
+    const { store, session, cursor } = subject;
+    const { pair, optics } = store;
+    if (!pair) return "This turn has no run with other edits to compare with.";
+    const turns = [pair.baseline, pair.edited];
+    const moments = turns.flatMap((turn) => counterpart(turn, cursor) ?? []);
+    if (moments.length < 2) return "Only one of the two runs has a token here. Move to an earlier one.";
+    const lacking = moments.find((moment) => !optics.at(moment));
+    if (lacking) return absenceLabel(store, lacking.turn, optics);
+
+    const [parting, width] = [partingOf(pair), columnWidth(2, PAIR_WIDTH)];
+    const others = [optics.thoughts(moments[1]), optics.thoughts(moments[0])];
+    const { gained, lost, tokens } = shiftsOf(optics, pair);
+    const largest = Math.max(...[...gained, ...lost].map(({ baseline, edited }) => Math.abs(edited - baseline)));
+    const sides = [
+      turns.map((turn) => stack(heading(runName(turn), width), replyBlock(turn, parting, width))),
+      moments.map((moment, side) =>
+        stack(
+          paragraph([`After ${quotedToken(moment)}:`], width),
+          cloudBlock(subject, optics, moment, width, others[side]),
+        ),
+      ),
+      [
+        shiftsBlock("Words lost", lost, colour("loss"), largest, width),
+        shiftsBlock("Words gained", gained, colour("edit"), largest, width),
+      ],
+    ].map((blocks) => sideBySide(blocks, PAIR_WIDTH));
+
+    const readouts = moments.flatMap((moment, side) =>
+      cloudRows(subject, optics, moment, others[side]).map((row) => ({
+        measure: "probability",
+        run: runName(moment.turn),
+        ...row,
+      })),
+    );
+    const presences = [...lost, ...gained].flatMap(({ word, baseline, edited }) =>
+      [baseline, edited].map((p, side) => ({
+        measure: "summed probability",
+        run: runName(turns[side]),
+        ...placeColumns(session, optics, undefined),
+        word,
+        p,
+      })),
+    );
+    return {
+      width: PAIR_WIDTH,
+      body: stack(sides[0], sides[1], cloudLegend(cursor, PAIR_WIDTH, "not among the other run's strongest"), sides[2]),
+      title: "An edited run against its baseline.",
+      caption: [
+        parting === null
+          ? "The runs have the same tokens."
+          : `The runs part at position ${parting}, where the bold text starts.`,
+        `The clouds are at position ${cursor.frame.pos}.`,
+        HOW_TO_READ,
+        `Bars are the change in probability, summed over the ${counted(tokens, "token")} that the runs share.`,
+        editsOf(pair.baseline).length > 0 && `The baseline's own edits: ${editsLabel(editsOf(pair.baseline))}.`,
+        vocabularySentence(subject, optics),
+        ...provenance(subject, [optics], [cursor], pair.edited),
+      ],
+      rows: [...readouts, ...presences],
+    };
+  },
+};

@@ -1,0 +1,142 @@
+// The watched words through the layers of one token and through the tokens of its turn.
+/** @import { Point } from "../state/paths.js" */
+/** @import { Chart } from "../views/chart.js" */
+/** @import { Kind } from "./figure.js" */
+/** @import { Block } from "./paper.js" */
+/** @import { Attributes } from "./svg.js" */
+import { IGNITION_RANK, throughLayers, throughTokens } from "../state/paths.js";
+import { missingWatch } from "../state/questions.js";
+import { spellingOf } from "../state/selection.js";
+import { drawChart, MARGIN } from "../views/chart.js";
+import { absenceLabel, spellingLabel } from "../views/format.js";
+import { lensName, placeColumns, provenance, quotedToken, tokenSentence } from "./caption.js";
+import { chosenTokens, tokenTick } from "./heatmap.js";
+import { boxKey, clip, colour, dotKey, heading, legend, lineKey, sideTitle, stack, WIDTH } from "./paper.js";
+import { moved, printable, svg, text } from "./svg.js";
+
+const HEIGHT = 220;
+const DASHES = "5 4";
+const TOP_TEN = "#f0f0f0";
+
+/**
+ * What styles/paths.css does for the page's chart, as attributes: drawing programs ignore most style sheets.
+ * @returns {[selector: string, style: Attributes][]}
+ */
+const styles = () => [
+  [".tick", { "text-anchor": "middle", "font-size": 11 }],
+  [".value", { "text-anchor": "end", "font-size": 11 }],
+  [".top-ten", { fill: TOP_TEN }],
+  [".rule", { stroke: "#d8d8d8" }],
+  [".cursor", { stroke: "#888888" }],
+  ["polyline", { fill: "none", "stroke-width": 1.8 }],
+  [".dashed polyline", { "stroke-dasharray": DASHES }],
+  [".ignition", { fill: "none" }],
+];
+
+/** @type {(title: string, along: string, chart: Chart) => Block} */
+function chartBlock(title, along, chart) {
+  const indent = 14;
+  const drawing = svg("g", {}, drawChart({ width: WIDTH - indent, height: HEIGHT }, chart));
+  /** @type {[string, Attributes][]} */
+  const colours = chart.series.flatMap(({ index }) => [
+    [`.series-${index}`, { fill: colour(`series-${index}`) }],
+    [`g.series-${index}`, { stroke: colour(`series-${index}`) }],
+  ]);
+  for (const [selector, style] of [...styles(), ...colours]) {
+    for (const element of drawing.querySelectorAll(selector)) {
+      for (const [name, value] of Object.entries(style)) element.setAttribute(name, `${value}`);
+    }
+  }
+  for (const name of drawing.querySelectorAll(".name"))
+    name.textContent = clip(`${name.textContent}`, MARGIN.right - 4);
+  for (const label of drawing.querySelectorAll("text, title")) label.textContent = printable(`${label.textContent}`);
+  const axes = [
+    sideTitle(HEIGHT / 2, chart.measure === "p" ? "probability" : "rank"),
+    text((WIDTH + indent + MARGIN.left - MARGIN.right) / 2, HEIGHT + 10, along, { "text-anchor": "middle" }),
+  ];
+  return stack(heading(title, WIDTH), { height: HEIGHT + 12, marks: [moved(indent, 0, drawing), axes] });
+}
+
+/** @type {Kind} */
+export const pathsFigure = {
+  name: "Watched words",
+  needs(subject) {
+    const { lenses, state } = subject.store;
+    const moments = [subject.cursor, ...chosenTokens(subject)];
+    return lenses.flatMap((optics) =>
+      [moments.slice(1), moments].map((some) => missingWatch(some, optics, state.pins, state.depth)),
+    );
+  },
+  draw(subject) {
+    const { store, session, cursor } = subject;
+    const { lenses } = store;
+    const { pins, depth, measure } = store.state;
+    if (!pins.length) return "Watch a word first, under Paths.";
+    const moments = chosenTokens(subject);
+    const lines = pins.flatMap((word, index) =>
+      lenses.map((optics, side) => ({ word, index, optics, dashed: side > 0 })),
+    );
+    const here = lines.map((one) => ({ ...one, path: throughLayers(one.optics, cursor, one.word, depth) }));
+    const along = lines.map((one) => ({ ...one, path: throughTokens(one.optics, moments, one.word, depth) }));
+    const absent = here.filter(({ path }) => !path.points.length);
+    if (absent.length === here.length) return absenceLabel(store, cursor.turn, lenses[0], pins.join(", "));
+
+    const lastLayer = Math.max(1, session.hello.n_layers - 1);
+    const layers = [...new Set(here.flatMap(({ path }) => path.points.map(({ layer }) => layer)))];
+    const places = new Map(moments.map((moment, i) => [moment, (i + 0.5) / moments.length]));
+    const notable = [cursor, ...along.flatMap(({ path }) => [path.ignition?.moment, path.peak?.moment]), ...moments];
+    const describe = (/** @type {Point} */ { p, rank }) => `with probability ${p} and rank ${rank}`;
+    const byLayer = chartBlock(`Through the layers, after ${quotedToken(cursor)}`, "layer", {
+      ...{ series: here, measure, describe },
+      place: ({ layer }) => layer / lastLayer,
+      ticks: layers.map((layer) => ({ at: layer / lastLayer, label: `${layer}` })),
+    });
+    const byToken = chartBlock("Through the tokens, at each one's best layer", "token", {
+      ...{ series: along, measure, describe, cursor: places.get(cursor) },
+      place: ({ moment }) => places.get(moment) ?? -1,
+      ticks: notable.flatMap((moment) => {
+        const at = moment && places.get(moment);
+        return at ? [{ at, label: clip(tokenTick(lenses, moment), 80) }] : [];
+      }),
+    });
+    const ink = colour("text");
+    const keys = [
+      ...pins.map((word, index) => lineKey(clip(word, WIDTH / 2), { stroke: colour(`series-${index}`) })),
+      ...(lenses.length > 1 ? lenses : []).map((optics, side) =>
+        lineKey(lensName(session, optics), { stroke: ink, "stroke-dasharray": side > 0 && DASHES }),
+      ),
+      dotKey(`ignites: first at rank ${IGNITION_RANK} or better`, { fill: "none", stroke: ink }, 7),
+      dotKey("peaks in probability", { fill: ink }, 4.5),
+      measure === "rank" && boxKey("top ten", { fill: TOP_TEN, stroke: "#d8d8d8" }),
+    ];
+    const split = pins.flatMap((word) => {
+      const spelling = spellingOf(session, word);
+      return spelling?.split ? [`“${word}” ${spellingLabel(spelling)}.`] : [];
+    });
+    return {
+      width: WIDTH,
+      body: stack(byLayer, byToken, legend(keys, WIDTH)),
+      title:
+        measure === "p" ? "The probability of watched words." : "The rank of watched words in the whole vocabulary.",
+      caption: [
+        tokenSentence(cursor),
+        ...split,
+        ...absent.map(
+          ({ word, optics }) => `“${word}” was not recorded there through the ${lensName(session, optics)}.`,
+        ),
+        ...provenance(subject, lenses, moments),
+      ],
+      rows: lines.flatMap(({ word, optics }) =>
+        [...new Set([...moments, cursor])].flatMap((moment) =>
+          throughLayers(optics, moment, word, depth).points.map(({ layer, p, rank }) => ({
+            ...placeColumns(session, optics, moment),
+            word,
+            layer,
+            p,
+            rank,
+          })),
+        ),
+      ),
+    };
+  },
+};

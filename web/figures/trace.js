@@ -1,0 +1,93 @@
+// One word's probability by layer and token.
+/** @import { Kind } from "./figure.js" */
+import { missingReading, missingWatch } from "../state/questions.js";
+import { emphasis } from "../state/readout.js";
+import { traceColumn } from "../state/trace.js";
+import { columnsOf } from "../views/canvas.js";
+import { absenceLabel } from "../views/format.js";
+import { lensName, placeColumns, provenance } from "./caption.js";
+import { chosenTokens, heatmap, tokenTick } from "./heatmap.js";
+import { ABSENT, blend, boxKey, colour, heading, legend, PROBABILITY_TICKS, scaleKey, stack, WIDTH } from "./paper.js";
+
+const NARROWEST_COLUMN = 3;
+const ROWS_HEIGHT = 190;
+
+/** The inspected word, or else the first watched one. @param {import("../state/store.js").Store} store */
+function tracedWord({ state: { word, pins }, watchedAs }) {
+  return word === null ? { word: pins.at(0), watchedAs: pins.at(0) } : { word, watchedAs };
+}
+
+/** @type {Kind} */
+export const traceFigure = {
+  name: "Trace",
+  *needs(subject) {
+    const { watchedAs } = tracedWord(subject.store);
+    const moments = chosenTokens(subject);
+    for (const optics of subject.store.lenses) {
+      yield watchedAs ? missingWatch(moments, optics, [watchedAs]) : missingReading(moments, optics);
+    }
+  },
+  draw(subject) {
+    const { store, session, cursor } = subject;
+    const { lenses } = store;
+    const { word, watchedAs } = tracedWord(store);
+    if (word === undefined) return "Click a word first: a trace follows one word.";
+    const moments = chosenTokens(subject);
+    const single = lenses.map((optics) => moments.map((moment) => traceColumn(optics, [moment], word, watchedAs)));
+    if (single.flat().every(({ p }) => p < 0)) {
+      return watchedAs
+        ? absenceLabel(store, cursor.turn, lenses[0], word)
+        : `“${word}” was not recorded at these tokens.`;
+    }
+    const spans = columnsOf({ first: 0, count: moments.length }, WIDTH, NARROWEST_COLUMN);
+    const high = colour("heat-high");
+    const fillAt = (/** @type {number} */ share) => ({ fill: blend("#fbf7ff", high, share) });
+    const maps = lenses.map((optics) => {
+      const columns = spans.map(({ start, end }) => traceColumn(optics, moments.slice(start, end), word, watchedAs));
+      const rows = optics.layers.shown.map((layer, row) => ({
+        label: `${layer}`,
+        cells: columns.map(({ cells: { [row]: cell } }) => ({
+          style: cell ? fillAt(emphasis(cell.p)) : { fill: ABSENT },
+        })),
+      }));
+      const tokens = columns.map(({ moment }) => tokenTick([optics], moment));
+      const map = heatmap({
+        rows,
+        tokens,
+        width: WIDTH,
+        rowHeight: Math.max(7, Math.min(24, ROWS_HEIGHT / rows.length)),
+      });
+      return stack(lenses.length > 1 && heading(lensName(session, optics), WIDTH), map);
+    });
+    const rows = lenses.flatMap((optics, side) =>
+      single[side].flatMap(({ moment, cells }) =>
+        optics.layers.shown.map((layer, row) => ({
+          ...placeColumns(session, optics, moment),
+          word,
+          layer,
+          p: cells[row]?.p,
+          rank: cells[row]?.rank,
+        })),
+      ),
+    );
+    const hasGaps = rows.some(({ p }) => p === undefined);
+    return {
+      width: WIDTH,
+      body: stack(
+        ...maps,
+        legend(
+          [scaleKey("probability", fillAt, PROBABILITY_TICKS), hasGaps && boxKey("not recorded", { fill: ABSENT })],
+          WIDTH,
+        ),
+      ),
+      title: `The probability of “${word}” by layer and token.`,
+      caption: [
+        hasGaps && "Where it was not recorded, it is unknown and not zero.",
+        spans.length < moments.length &&
+          `${moments.length} tokens share ${spans.length} columns, and a cell shows the highest of its tokens.`,
+        ...provenance(subject, lenses, moments, moments[0].turn),
+      ],
+      rows,
+    };
+  },
+};
