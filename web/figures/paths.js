@@ -7,7 +7,7 @@
 import { IGNITION_RANK, throughLayers, throughTokens } from "../state/paths.js";
 import { missingWatch } from "../state/questions.js";
 import { spellingOf } from "../state/selection.js";
-import { drawChart, MARGIN } from "../views/chart.js";
+import { drawChart } from "../views/chart.js";
 import { absenceLabel, spellingLabel } from "../views/format.js";
 import { lensName, placeColumns, provenance, quotedToken, tokenSentence } from "./caption.js";
 import { chosenTokens, tokenTick } from "./heatmap.js";
@@ -47,12 +47,11 @@ function chartBlock(title, along, chart) {
       for (const [name, value] of Object.entries(style)) element.setAttribute(name, `${value}`);
     }
   }
-  for (const name of drawing.querySelectorAll(".name"))
-    name.textContent = clip(`${name.textContent}`, MARGIN.right - 4);
+  for (const name of drawing.querySelectorAll(".name")) name.textContent = clip(`${name.textContent}`, 70);
   for (const label of drawing.querySelectorAll("text, title")) label.textContent = printable(`${label.textContent}`);
   const axes = [
     sideTitle(HEIGHT / 2, chart.measure === "p" ? "probability" : "rank"),
-    text((WIDTH + indent + MARGIN.left - MARGIN.right) / 2, HEIGHT + 10, along, { "text-anchor": "middle" }),
+    text((WIDTH + indent) / 2, HEIGHT + 10, along, { "text-anchor": "middle" }),
   ];
   return stack(heading(title, WIDTH), { height: HEIGHT + 12, marks: [moved(indent, 0, drawing), axes] });
 }
