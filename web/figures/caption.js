@@ -65,7 +65,7 @@ export function provenance({ session, cursor }, lenses, moments, turn = cursor.t
     `Prompt: “${clip(oneLine(turn.user.text), QUOTE_ROOM)}”${turn.parent || turn.user.history ? ", after earlier turns" : ""}.`,
     edits.length > 0 && `Edits: ${editsLabel(edits)}.`,
     fitted &&
-      `${fitted}; ${moments.length > 1 ? "readings outside them (≈) are extrapolations" : "this reading is an extrapolation"}.`,
+      `${fitted}; ${moments.length > 1 ? "readings outside them are extrapolations" : "this reading is an extrapolation"}.`,
     `Model: ${model}${revision ? `, revision ${revision.replace(/^local-/, "").slice(0, SHORT_HASH)}` : ""}.`,
     `${lenses.length > 1 ? "Lenses" : "Lens"}: ${lenses.map((optics) => lensPhrase(session, optics)).join("; ")}.`,
   ];

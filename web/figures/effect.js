@@ -6,7 +6,16 @@ import { momentAt, sweepMap } from "../state/comparison.js";
 import { editsOf } from "../state/edits.js";
 import { emphasis } from "../state/readout.js";
 import { byId } from "../views/dom.js";
-import { absenceLabel, counted, finePercent, positionLabel, tokenLabel, VERDICTS } from "../views/format.js";
+import {
+  absenceLabel,
+  controlsNote,
+  finePercent,
+  positionLabel,
+  signed,
+  sweepRowLabel,
+  tokenLabel,
+  VERDICTS,
+} from "../views/format.js";
 import { placeColumns, provenance } from "./caption.js";
 import { heatmap } from "./heatmap.js";
 import { blend, clip, colour, dotKey, keyWith, legend, PROBABILITY_TICKS, scaleKey, stack, WIDTH } from "./paper.js";
@@ -66,16 +75,16 @@ export const effectFigure = {
     const [turn, main] = [editedTurn(subject), session.optics("main", "english")];
     const effect = chosen(subject, turn.answers.effects, "effects");
     if (!effect) return editsOf(turn).length ? absenceLabel(store, turn, main, "The effect") : NO_EDITS;
-    const { damage, pos } = effect;
+    const { pos } = effect;
     const place = placeColumns(session, main, momentAt(turn, pos));
     return {
       width: WIDTH,
       body: answersBlock(effect),
       title: `The effect of an edit on the token ${positionLabel(turn, pos)}.`,
       caption: [
-        `Against ${counted(effect.controls.length, "random edit")}, the verdict is “${VERDICTS[effect.verdict]}”.`,
+        `Verdict: ${VERDICTS[effect.verdict]}.`,
         effect.message,
-        `Loss on an unrelated passage goes from ${damage.clean.toFixed(2)} to ${damage.edited.toFixed(2)} nats a token.`,
+        controlsNote(effect),
         ...provenance(subject, [main], [], turn),
       ],
       rows: effect.answers.flatMap(({ spelling, clean, edited, controls }) =>
@@ -89,11 +98,6 @@ export const effectFigure = {
     };
   },
 };
-
-/** @param {number} change */
-const signed = (change) => `${change < 0 ? "−" : "+"}${Math.abs(change).toFixed(1)}`;
-/** @param {number[] | null} layers */
-const bandName = (layers) => (layers ? [...new Set([Math.min(...layers), Math.max(...layers)])].join("–") : "whole");
 
 /** @type {Kind} */
 export const sweepFigure = {
@@ -111,7 +115,7 @@ export const sweepFigure = {
     });
     const map = heatmap({
       rows: rows.map(({ layers, cells }) => ({
-        label: bandName(layers),
+        label: sweepRowLabel(layers),
         cells: cells.map(({ change }) => ({
           style: fillAt(0.5 + change / reach / 2),
           content: (width) =>
@@ -126,7 +130,7 @@ export const sweepFigure = {
       }),
       width: WIDTH,
       rowHeight: 22,
-      down: "edited layers",
+      down: "edited band",
       along: "edited token",
     });
     const ticks = /** @type {[number, string][]} */ ([
@@ -139,7 +143,7 @@ export const sweepFigure = {
       body: stack(map, legend([scaleKey("change in log-odds", fillAt, ticks)], WIDTH)),
       title: `Where an edit matters for “${sweep.answer.word}” ${positionLabel(turn, sweep.pos)}.`,
       caption: [
-        `Each cell confines the edit to one token and one band of layers; the last row keeps all of the edit's layers. Unedited, the probability is ${finePercent(sweep.clean)}.`,
+        `Each cell confines the edit to one token and one band of layers. Unedited, the probability is ${finePercent(sweep.clean)}.`,
         ...provenance(subject, [main], [], turn, sweep.interventions),
       ],
       rows: rows.flatMap(({ layers, cells }) =>

@@ -100,7 +100,7 @@ export const gridFigure = {
     const keys = [
       scaleKey("probability", fillAt, PROBABILITY_TICKS),
       recorded.includes(false) && boxKey("not recorded", { fill: ABSENT }),
-      beside !== null && boxKey("not in the other lens's top ten", onlyStyle()),
+      beside !== null && boxKey("not in the other lens's top tens", onlyStyle()),
     ];
     return {
       width,

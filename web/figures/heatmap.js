@@ -69,7 +69,14 @@ function tokenAxis(labels, columnWidth, title) {
  * @param {string} [map.along]
  * @returns {Block}
  */
-export function heatmap({ rows, tokens, width, rowHeight, down = "layer", along = "token" }) {
+export function heatmap({
+  rows,
+  tokens,
+  width,
+  rowHeight,
+  down = "layer",
+  along = tokens.some((label) => label.startsWith("≈ ")) ? "token (≈: extrapolated)" : "token",
+}) {
   const left = Math.max(GUTTER, ...rows.map(({ label }) => widthOf(label, LABEL_SIZE) + 24));
   const columnWidth = (width - left) / tokens.length;
   const [gap, every] = [columnWidth > 6 ? 1 : 0, Math.ceil(LABEL_PITCH / rowHeight)];

@@ -1,16 +1,15 @@
 // The watched words through the layers of one token and through the tokens of its turn.
-/** @import { Point } from "../state/paths.js" */
 /** @import { Chart } from "../views/chart.js" */
 /** @import { Kind } from "./figure.js" */
 /** @import { Block } from "./paper.js" */
 /** @import { Attributes } from "./svg.js" */
-import { IGNITION_RANK, throughLayers, throughTokens } from "../state/paths.js";
+import { IGNITION_RANK, throughLayers } from "../state/paths.js";
 import { missingWatch } from "../state/questions.js";
 import { spellingOf } from "../state/selection.js";
 import { drawChart } from "../views/chart.js";
 import { absenceLabel, spellingLabel } from "../views/format.js";
+import { layerChart, tokenChart } from "../views/path-charts.js";
 import { lensName, placeColumns, provenance, quotedToken, tokenSentence } from "./caption.js";
-import { chosenTokens, tokenTick } from "./heatmap.js";
 import { boxKey, clip, colour, dotKey, heading, legend, lineKey, sideTitle, stack, WIDTH } from "./paper.js";
 import { moved, printable, svg, text } from "./svg.js";
 
@@ -47,7 +46,6 @@ function chartBlock(title, along, chart) {
       for (const [name, value] of Object.entries(style)) element.setAttribute(name, `${value}`);
     }
   }
-  for (const name of drawing.querySelectorAll(".name")) name.textContent = clip(`${name.textContent}`, 70);
   for (const label of drawing.querySelectorAll("text, title")) label.textContent = printable(`${label.textContent}`);
   const axes = [
     sideTitle(HEIGHT / 2, chart.measure === "p" ? "probability" : "rank"),
@@ -59,45 +57,20 @@ function chartBlock(title, along, chart) {
 /** @type {Kind} */
 export const pathsFigure = {
   name: "Watched words",
-  needs(subject) {
-    const { lenses, state } = subject.store;
-    const moments = [subject.cursor, ...chosenTokens(subject)];
-    return lenses.flatMap((optics) =>
-      [moments.slice(1), moments].map((some) => missingWatch(some, optics, state.pins, state.depth)),
-    );
+  needs({ store: { lenses, state }, cursor }) {
+    return lenses.map((optics) => missingWatch(cursor.turn.moments, optics, state.pins, state.depth));
   },
   draw(subject) {
     const { store, session, cursor } = subject;
     const { lenses } = store;
     const { pins, depth, measure } = store.state;
     if (!pins.length) return "Watch a word first, under Paths.";
-    const moments = chosenTokens(subject);
-    const lines = pins.flatMap((word, index) =>
-      lenses.map((optics, side) => ({ word, index, optics, dashed: side > 0 })),
-    );
-    const here = lines.map((one) => ({ ...one, path: throughLayers(one.optics, cursor, one.word, depth) }));
-    const along = lines.map((one) => ({ ...one, path: throughTokens(one.optics, moments, one.word, depth) }));
-    const absent = here.filter(({ path }) => !path.points.length);
-    if (absent.length === here.length) return absenceLabel(store, cursor.turn, lenses[0], pins.join(", "));
+    const [here, along] = [layerChart(store, cursor), tokenChart(store, cursor)];
+    const absent = here.series.filter(({ path }) => !path.points.length);
+    if (absent.length === here.series.length) return absenceLabel(store, cursor.turn, lenses[0], pins.join(", "));
 
-    const lastLayer = Math.max(1, session.hello.n_layers - 1);
-    const layers = [...new Set(here.flatMap(({ path }) => path.points.map(({ layer }) => layer)))];
-    const places = new Map(moments.map((moment, i) => [moment, (i + 0.5) / moments.length]));
-    const notable = [cursor, ...along.flatMap(({ path }) => [path.ignition?.moment, path.peak?.moment]), ...moments];
-    const describe = (/** @type {Point} */ { p, rank }) => `with probability ${p} and rank ${rank}`;
-    const byLayer = chartBlock(`Through the layers, after ${quotedToken(cursor)}`, "layer", {
-      ...{ series: here, measure, describe },
-      place: ({ layer }) => layer / lastLayer,
-      ticks: layers.map((layer) => ({ at: layer / lastLayer, label: `${layer}` })),
-    });
-    const byToken = chartBlock("Through the tokens, at each one's best layer", "token", {
-      ...{ series: along, measure, describe, cursor: places.get(cursor) },
-      place: ({ moment }) => places.get(moment) ?? -1,
-      ticks: notable.flatMap((moment) => {
-        const at = moment && places.get(moment);
-        return at ? [{ at, label: clip(tokenTick(lenses, moment), 80) }] : [];
-      }),
-    });
+    const byLayer = chartBlock(`Through the layers, after ${quotedToken(cursor)}`, "layer", here);
+    const byToken = chartBlock("Through the tokens, at each one's best layer", "token", along);
     const ink = colour("text");
     const keys = [
       ...pins.map((word, index) => lineKey(clip(word, WIDTH / 2), { stroke: colour(`series-${index}`) })),
@@ -123,10 +96,10 @@ export const pathsFigure = {
         ...absent.map(
           ({ word, optics }) => `“${word}” was not recorded there through the ${lensName(session, optics)}.`,
         ),
-        ...provenance(subject, lenses, moments),
+        ...provenance(subject, lenses, along.onAxis),
       ],
-      rows: lines.flatMap(({ word, optics }) =>
-        [...new Set([...moments, cursor])].flatMap((moment) =>
+      rows: here.series.flatMap(({ word, optics }) =>
+        along.onAxis.flatMap((moment) =>
           throughLayers(optics, moment, word, depth).points.map(({ layer, p, rank }) => ({
             ...placeColumns(session, optics, moment),
             word,

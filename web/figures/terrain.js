@@ -80,17 +80,17 @@ export const terrainFigure = {
   needs: ({ store }) => terrainNeeds(store),
   draw(subject) {
     const { store, session, cursor } = subject;
-    const { layer, camera } = outlook;
+    const { layer } = store.state;
     if (!session.terrain)
       return store.hasModel ? "The terrain is being built…" : "The terrain was not recorded in this session.";
     const atlas = atlasOf(session.terrain);
-    const scenes = scenesOf(store, atlas, layer);
+    const scenes = scenesOf(store, atlas);
     const lenses = scenes.map(({ optics }) => optics);
     const lacking = scenes.find(({ lights }) => !lights);
     if (lacking) return absenceLabel(store, cursor.turn, lacking.optics, layer === null ? "" : `Layer ${layer}`);
 
     const width = scenes.length > 1 ? PAIR_WIDTH : WIDTH;
-    const { ground, image } = groundFor(atlas, camera, columnWidth(scenes.length, width));
+    const { ground, image } = groundFor(atlas, outlook.camera, columnWidth(scenes.length, width));
     const { view } = ground;
     const ramp = DAY.glow[phaseOf(cursor)];
     const names = placeNames(view, LETTERING, []);

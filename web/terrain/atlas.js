@@ -1,5 +1,6 @@
 // What follows from a terrain event alone: where each word is, and the height and shading of the ground.
 /** @import { Terrain } from "../generated/protocol" */
+import { clamp } from "../state/layout.js";
 import { memo } from "../state/memo.js";
 
 /** @typedef {{x: number, y: number}} Point */
@@ -19,9 +20,6 @@ const KERNEL = [
   [0.42, 0.09],
 ];
 const SUN = { x: -0.72, y: 0.2, z: 0.66 };
-
-/** @type {(value: number, low: number, high: number) => number} */
-export const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
 
 /** @type {(point: Point) => number} */
 const cellOf = ({ x, y }) => Math.floor(y / CELL) * CELLS + Math.floor(x / CELL);

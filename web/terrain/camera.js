@@ -1,6 +1,7 @@
 // Where the map is seen from. The projection is parallel, so a distance is the same size near and far.
 /** @import { Atlas, Point } from "./atlas.js" */
-import { clamp, MAP_SIDE, SUMMIT, sample } from "./atlas.js";
+import { clamp } from "../state/layout.js";
+import { MAP_SIDE, SUMMIT, sample } from "./atlas.js";
 
 /**
  * @typedef {object} Camera

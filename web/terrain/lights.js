@@ -37,6 +37,10 @@ export function terrainOptics({ state: { session }, lenses }) {
   return session ? lenses.map(({ lens }) => session.optics(lens, "english")) : [];
 }
 
+/** Whether one token is being looked at, at one layer. @param {Store} store */
+export const isHeld = ({ state: { layer, mode, running } }) =>
+  layer !== null && (mode === "paused" || (mode === "live" && !running));
+
 /**
  * The fullest record of the moment that there is, at the usual layers or at every one.
  * @type {(optics: Optics, moment: Moment, everyLayer: boolean) => Column | undefined}
@@ -102,10 +106,10 @@ function pathThrough(steps) {
 /**
  * A scene for each lens on show. The path runs down through the layers while a token is held at one of them, and
  * otherwise through the last few tokens.
- * @type {(store: Store, atlas: Atlas, layer: number | null) => Scene[]}
+ * @type {(store: Store, atlas: Atlas) => Scene[]}
  */
-export function scenesOf(store, atlas, layer) {
-  const { cursor, mode, preferences } = store.state;
+export function scenesOf(store, atlas) {
+  const { cursor, layer, preferences } = store.state;
   const recent = store.timeline.stops.slice(Math.max(0, store.stop + 1 - PATH_TOKENS), store.stop + 1);
 
   const scenes = terrainOptics(store).map((optics) => {
@@ -117,13 +121,13 @@ export function scenesOf(store, atlas, layer) {
     const lights = filtered(lightsOf(atlas, column, layer), cursor);
     if (layer !== null) for (const light of lights ?? []) light.distinctive = isDistinctive(column, light);
     const path = pathThrough(
-      layer !== null && mode === "paused"
+      layer !== null && isHeld(store)
         ? column.layers.filter((at) => at <= layer).map((at) => [at, filtered(lightsOf(atlas, column, at), cursor)])
         : recent.map((at) => [at, filtered(lightsOf(atlas, columnAt(optics, at, layer !== null), layer), at)]),
     );
     return { optics, lights, path: lights ? path : [], whole: column.whole };
   });
-  if (scenes.length === 2) {
+  if (scenes.length === 2 && scenes[0].whole === scenes[1].whole) {
     scenes.forEach(({ lights }, side) => {
       const other = scenes[1 - side].lights;
       for (const light of lights ?? []) light.alone = other?.every(({ word }) => word !== light.word);

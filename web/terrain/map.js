@@ -3,12 +3,12 @@
 /** @import { Atlas, Place, Point } from "./atlas.js" */
 /** @import { Camera, Move } from "./camera.js" */
 /** @import { Scene } from "./lights.js" */
+import { clamp } from "../state/layout.js";
 import { changes, memo } from "../state/memo.js";
 import { palette } from "../views/canvas.js";
 import { stillness } from "../views/cloud-pane.js";
 import { arrange, h, watchSize } from "../views/dom.js";
 import { phaseOf } from "../views/format.js";
-import { clamp } from "./atlas.js";
 import { HOME, moveCamera, Projection } from "./camera.js";
 import { bindGestures } from "./gestures.js";
 import { DAY, NIGHT } from "./ink.js";
@@ -22,7 +22,7 @@ import { castGround, paintGround, showImage } from "./relief.js";
 const PIXELS = { moving: 130_000, resting: 2_200_000 };
 const REST_MS = 160;
 const POINTER_REACH = 14;
-/** Where the buttons and the notes lie over a pane, from its corners. */
+/** Where the buttons and the lens's name lie over a pane, from its corners. */
 const CORNERS = { tools: { width: 40, height: 170 }, title: { width: 110, height: 26 } };
 /** @type {import("./lights.js").Light[]} */
 const DARK = [];
@@ -146,7 +146,7 @@ export function mapPainter(store) {
 
     if (!labelsChanged(view, ink, scenes, presenting, word, pins)) return;
     const { lettering, reserved, names } = layoutFor(view, presenting);
-    const options = { chosen: chosenWords(store), showLayer: outlook.layer === null };
+    const options = { chosen: chosenWords(store), showLayer: store.state.layer === null };
     scenes.forEach((scene, side) => {
       const labels = placeLabels(view, lettering, reserved, scene, options);
       panes[side].marks.replaceChildren(marksOf(view, lettering, ink, scene, { names, ...labels }));

@@ -5,8 +5,7 @@
 /** @import { Label, Lettering, Name, WordLabel } from "./labels.js" */
 /** @import { Scene } from "./lights.js" */
 import { circle, line, svg, text } from "../figures/svg.js";
-import { collide } from "../state/layout.js";
-import { clamp } from "./atlas.js";
+import { clamp, collide } from "../state/layout.js";
 
 const ARCH = 0.16;
 const SHORTEST_ARROW = 36;

@@ -1,19 +1,17 @@
 // The questions that would fill in what the terrain lacks.
 /** @import { Store } from "../state/store.js" */
 import { missingReading } from "../state/questions.js";
-import { PATH_TOKENS, terrainOptics } from "./lights.js";
-import { outlook } from "./outlook.js";
+import { isHeld, PATH_TOKENS, terrainOptics } from "./lights.js";
 
 const TOKENS_AHEAD = 16;
 
 /** @param {Store} store */
 export function* terrainNeeds(store) {
-  const { session, cursor, mode } = store.state;
+  const { session, cursor, layer } = store.state;
   if (!session?.terrain) yield/** @type {const} */ ({ type: "terrain" });
   if (!session?.terrain || !cursor) return;
   const { stop, timeline } = store;
-  const { layer } = outlook;
-  const held = layer !== null && mode === "paused";
+  const held = isHeld(store);
   // Half a stretch is enough to go on with, so that playback asks for many tokens at once and not for each.
   const ahead = timeline.stops.slice(stop, stop + TOKENS_AHEAD * 2);
   const behind = timeline.stops.slice(Math.max(0, stop + 1 - PATH_TOKENS), stop);

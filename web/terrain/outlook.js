@@ -2,8 +2,8 @@
 /** @import { Camera } from "./camera.js" */
 import { HOME } from "./camera.js";
 
-/** @type {{camera: Camera, layer: number | null}} With no layer, each word is lit as at its likeliest one. */
-export const outlook = { camera: HOME, layer: null };
+/** @type {{camera: Camera}} It is not in the store, since every other view would be redrawn as it moves. */
+export const outlook = { camera: HOME };
 
 /**
  * The inspected word and the watched ones, as the map spells them.

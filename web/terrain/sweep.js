@@ -3,7 +3,6 @@
 import { svg } from "../figures/svg.js";
 import { h, setPressed, setText } from "../views/dom.js";
 import { columnAt, terrainOptics } from "./lights.js";
-import { outlook } from "./outlook.js";
 import { layerName } from "./wording.js";
 
 const LAYERS_PER_SECOND = 3;
@@ -12,7 +11,7 @@ const LAYERS_PER_SECOND = 3;
  * The layers that this token can be seen at: every one if the model is there to ask, else those that were recorded.
  * @param {Store} store
  */
-export function layersOnOffer(store) {
+function layersOnOffer(store) {
   const [optics] = terrainOptics(store);
   const { cursor } = store.state;
   if (store.canAsk(optics.lens)) return optics.layers.all;
@@ -31,8 +30,10 @@ export function sweepBar(store) {
   let timer;
 
   /** The place of the layer on show among those on offer, or of the next one if it is not among them. */
-  const position = () =>
-    outlook.layer === null ? -1 : layersOnOffer(store).filter((at) => at < (outlook.layer ?? 0)).length;
+  function position() {
+    const { layer } = store.state;
+    return layer === null ? -1 : layersOnOffer(store).filter((at) => at < layer).length;
+  }
 
   function stop() {
     clearTimeout(timer);
@@ -43,8 +44,7 @@ export function sweepBar(store) {
   function show(place) {
     stop();
     const layers = layersOnOffer(store);
-    outlook.layer = layers[Math.min(place, layers.length - 1)] ?? null;
-    store.update();
+    store.update({ layer: layers[Math.min(place, layers.length - 1)] ?? null });
   }
 
   /** @param {number} place */
@@ -75,15 +75,15 @@ export function sweepBar(store) {
   });
 
   function render() {
-    const { session } = store.state;
+    const { session, layer } = store.state;
     if (!session) return;
     icon.setAttribute("href", timer === undefined ? "#i-play" : "#i-pause");
     setPressed(play, timer !== undefined);
-    setPressed(all, outlook.layer === null);
-    const label = layerName(session.hello, outlook.layer);
+    setPressed(all, layer === null);
+    const label = layerName(session.hello, layer);
     Object.assign(slider, { max: layersOnOffer(store).length - 1, value: position(), ariaValueText: label });
-    slider.classList.toggle("unset", outlook.layer === null);
-    setText(name, outlook.layer === null ? "" : label);
+    slider.classList.toggle("unset", layer === null);
+    setText(name, layer === null ? "" : label);
   }
 
   return {

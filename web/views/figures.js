@@ -42,7 +42,7 @@ export function figuresView({ store, asker }) {
   function saver(extension, title, content) {
     async function onclick() {
       const [{ session }, name] = [store.state, `${choice.value}.${extension}`];
-      if (session && drawn) download(session, /** @type {string} */ (await content(drawn)), name);
+      if (session && drawn) download(session, await content(drawn), name);
     }
     return h("button", { className: "outlined", title, onclick }, extension.toUpperCase());
   }
@@ -51,7 +51,6 @@ export function figuresView({ store, asker }) {
     saver("png", "A picture, sharp enough to print", ({ source }) => figurePng(source)),
     saver("csv", "The figure's numbers", ({ figure }) => tableCsv(figure.rows)),
   ];
-  fill(byId("figures"), h("h3", {}, "Figure"), h("p", { className: "beside" }, choice, ...savers), reason, preview);
 
   /** @returns {Subject | null} */
   function subjectNow() {
@@ -64,6 +63,7 @@ export function figuresView({ store, asker }) {
     return (subject && KINDS[choice.value].needs?.(subject)) ?? [];
   });
   dialog.addEventListener("opening", () => {
+    fill(byId("figures"), h("h3", {}, "Figure"), h("p", { className: "beside" }, choice, ...savers), reason, preview);
     choice.value = store.view === "cloud" && store.beside ? "lenses" : store.view;
     openings += 1;
     store.update();

@@ -19,13 +19,13 @@ import { lensLabel } from "./format.js";
 
 /** @type {(store: Store, scene: Scene) => string} */
 function noteOn(store, scene) {
-  const { cursor, preferences } = store.state;
+  const { cursor, preferences, layer } = store.state;
   const { optics, lights } = scene;
   if (!cursor) return "";
   const coming = store.canAsk(optics.lens) && hasSource(cursor.turn) && store.state.refusal?.question?.type !== "read";
   if (!lights && coming) return store.busy ? "This is read once the reply is done." : "Reading…";
   if (!lights) return `${optics.at(cursor) ? "This layer" : "This lens"} was not recorded at this token.`;
-  const fewLayers = !coming && outlook.layer !== null && !optics.cells(cursor, "all");
+  const fewLayers = !coming && layer !== null && !optics.cells(cursor, "all");
   return [
     !lights.length && (preferences.unspokenOnly ? "No unspoken words here." : "No words were recorded here."),
     fewLayers && `Only ${optics.layers.shown.length} layers were recorded at this token.`,
@@ -76,7 +76,6 @@ export function terrainView({ store, asker }) {
     about,
   );
   const content = h("div", { className: "content" }, map.element, sweep.element, tools, key);
-  fill(byId("terrain"), content, absent);
   asker.want(() => (store.view === "terrain" ? terrainNeeds(store) : []));
 
   /** @type {Record<string, (() => void) | undefined>} */
@@ -93,11 +92,11 @@ export function terrainView({ store, asker }) {
 
   /** @type {Scene[]} */
   let scenes = [];
-  const [sessionChanged, atlasChanged, scenesChanged] = [changes(), changes(), changes()];
+  const [atlasChanged, scenesChanged] = [changes(), changes()];
   return () => {
-    const { session, cursor, mode, preferences } = store.state;
+    const { session, cursor, mode, preferences, layer } = store.state;
     if (store.view !== "terrain" || !session) return;
-    if (sessionChanged(session)) outlook.layer = null;
+    if (!content.isConnected) fill(byId("terrain"), content, absent);
     content.hidden = !session.terrain;
     absent.hidden = !!session.terrain;
     if (!session.terrain) return fill(absent, ...whyNoMap(store));
@@ -105,8 +104,8 @@ export function terrainView({ store, asker }) {
     const atlas = atlasOf(session.terrain);
     if (atlasChanged(atlas)) fill(key, ...keyOf(atlas));
     const { timeline, optics, beside } = store;
-    if (scenesChanged(atlas, cursor, mode, preferences, timeline, optics, beside, outlook.layer)) {
-      scenes = scenesOf(store, atlas, outlook.layer);
+    if (scenesChanged(atlas, cursor, mode, preferences, timeline, optics, beside, layer)) {
+      scenes = scenesOf(store, atlas);
     }
     scenes.forEach((scene, side) => {
       const { element, title, note } = map.panes[side];
