@@ -7,7 +7,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.page.driving import DESKTOP, PATIENCE_MS, ROOT, ScriptedServer
+from tests.page.driving import DESKTOP, PATIENCE_MS, ROOT, ScriptedServer, button, set_length
 from tests.page.story import story
 
 expect.set_options(timeout=PATIENCE_MS)
@@ -100,5 +100,19 @@ def scripted(new_page, site):
         if greet:
             server.greet()
         return page, server
+
+    return make
+
+
+@pytest.fixture
+def live(new_page):
+    """`live(server)` is a page on a real server, set to short replies."""
+
+    def make(server, temperature=0, **options):
+        page = new_page(**options)
+        page.goto(server.url)
+        expect(button(page, "Send")).to_be_enabled()
+        set_length(page, 5, temperature)
+        return page
 
     return make

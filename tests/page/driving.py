@@ -2,10 +2,12 @@
 
 import json
 import time
+from collections import defaultdict
 from pathlib import Path
 
 from playwright.sync_api import expect
 
+from sublens.session.files import read_session
 from tests.page.story import HELLO
 
 ROOT = Path(__file__).parents[2]
@@ -63,6 +65,50 @@ def say(page, text):
     page.get_by_label("Message", exact=True).click()
     page.get_by_label("Message", exact=True).fill(text)
     button(page, "Send").click()
+
+
+def set_length(page, tokens, temperature=0):
+    button(page, "Settings").click()
+    page.get_by_label("Length").fill(str(tokens))
+    page.get_by_label("Temperature").fill(str(temperature))
+    button(page, "Close").click()
+
+
+def chat(page, text):
+    """Sends a message and waits for its turn to end."""
+    turns = page.locator(".summary").count()
+    say(page, text)
+    expect(page.locator(".summary")).to_have_count(turns + 1)
+
+
+def go_to(page, frame):
+    page.evaluate("(frame) => { location.hash = `frame=${frame}`; }", frame)
+    expect_frame(page, frame)
+
+
+def view(page, name):
+    page.get_by_role("group", name="View").get_by_role("button", name=name).click()
+
+
+def wait_for_answers(page):
+    """Until the page has asked all that it wants: it asks the next question as soon as the last is answered."""
+    quiet = """async () => {
+      for (let frames = 0; frames < 6; frames++) {
+        await new Promise(requestAnimationFrame);
+        if (document.getElementById("working").textContent) frames = 0;
+      }
+    }"""
+    expect(page.locator("#working")).to_be_empty()
+    page.evaluate(quiet)
+
+
+def saved(page, folder):
+    """The session's events by type, once nothing is being asked."""
+    wait_for_answers(page)
+    events = defaultdict(list)
+    for event in read_session(download(page, "Save as JSON", folder)):
+        events[event.type].append(event)
+    return events
 
 
 def word(page, text):

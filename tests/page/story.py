@@ -90,3 +90,10 @@ def as_original(events):
     """The same session with only the fields that ninjahawk/Subtext records."""
     fields = {"type", "model", "n_layers", "layers", "text", "phase", "tok", "out", "thoughts"}
     return [{key: value for key, value in event.items() if key in fields} for event in events]
+
+
+LENSES = [
+    {"name": name, "info": {**HELLO["lens"], "kind": kind}, "shown": LAYERS, "layers": [*LAYERS, 31]}
+    for name, kind in [("main", "quick"), ("logit", "logit")]
+]
+ASKABLE = {**HELLO, "lenses": LENSES, "band": [14, 17, 20], "strengths": {"swap": 1, "steer": 0.01, "ablate": 1}}

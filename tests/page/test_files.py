@@ -39,7 +39,7 @@ def test_a_static_host_plays_the_demos_from_a_sub_path(new_page, site):
         title = choice.inner_text()
         choice.click()
         expect(page.locator("#recording b")).to_have_text(title)
-        expect(page.get_by_role("group", name="Unspoken").first).to_be_visible()
+        expect(page.locator(".summary").first).to_be_visible()
         played.add(page.url.partition("?replay=")[2])
     assert played == {f"demo/{path.name}" for path in (ROOT / "demo").glob("*.json")}
 

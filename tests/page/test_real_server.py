@@ -5,15 +5,8 @@ from playwright.sync_api import expect
 
 from sublens.session.events import Done, Frame
 from sublens.session.files import read_session
-from tests.page.driving import SCREENS, button, download, expect_frame, say
+from tests.page.driving import SCREENS, button, download, expect_frame, say, set_length
 from tests.support.server import Server
-
-
-def set_length(page, tokens):
-    button(page, "Settings").click()
-    page.get_by_label("Length").fill(str(tokens))
-    page.get_by_label("Temperature").fill("0")
-    button(page, "Close").click()
 
 
 @pytest.mark.parametrize("screen", SCREENS.values(), ids=SCREENS)

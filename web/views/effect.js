@@ -44,8 +44,10 @@ export function effectPainter({ store, asker }) {
   /** @type {(pos: number | null | undefined, words: string[]) => void} */
   function measure(pos, words) {
     if (!shown) return;
-    const kept = shown.effect?.answers.map(({ spelling }) => spelling.word) ?? [];
-    asker.ask({ type: "effect", turn: `${shown.turn.user.turn}`, pos, answers: [...new Set([...kept, ...words])] });
+    // The server adds each run's likeliest token by itself, so only typed answers need to be asked for again.
+    const typed = shown.effect?.answers.filter(({ spelling }) => `${spelling.tracked}` !== spelling.word) ?? [];
+    const kept = typed.map(({ spelling }) => spelling.word);
+    asker.ask({ type: "effect", turn: `${shown.turn.user.turn}`, pos, answers: [...new Set([...words, ...kept])] });
   }
   byId("answer-form").onsubmit = (event) => {
     event.preventDefault();

@@ -1,0 +1,148 @@
+// What the page computes from a session, which needs no browser. `npm run check` runs these.
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import { partingOf, shiftsOf, sweepMap } from "../../web/state/comparison.js";
+import { throughLayers, throughTokens } from "../../web/state/paths.js";
+import { missingReading } from "../../web/state/questions.js";
+import { DEFAULT_SELECTION, parseSelection, selectionParameters, withPins } from "../../web/state/selection.js";
+import { Session } from "../../web/state/session.js";
+import { isUnspoken, tagOf } from "../../web/state/tags.js";
+
+const HELLO = {
+  type: "hello",
+  n_layers: 4,
+  layers: [0, 2],
+  lenses: ["main", "logit"].map((name) => ({ name, shown: [0, 2], layers: [0, 1, 2, 3] })),
+};
+
+/** A token is its text, or the fields of its frame. */
+function turn(message, reply, user = {}, reason = "stop") {
+  const tokens = [...message, ...reply].map((token) => (typeof token === "string" ? { text: token } : token));
+  const frames = tokens.map(({ text, ...fields }, pos) => {
+    const phase = pos < message.length ? { phase: "reading", tok: text } : { phase: "thinking", out: text };
+    return { type: "frame", pos, id: text.codePointAt(text.length - 1) ?? 0, thoughts: [], ...phase, ...fields };
+  });
+  const textOf = (part) => part.map(({ text }) => text).join("");
+  const done = { type: "done", text: textOf(tokens.slice(message.length)), reason };
+  return [{ type: "user", turn: "a", text: textOf(tokens.slice(0, message.length)), ...user }, ...frames, done];
+}
+
+function tagsAt(events, vocabulary, frame, words) {
+  const session = Session.from([HELLO, ...events]);
+  return words.map((word) => tagOf(session.optics("main", vocabulary), session.moments[frame], word).kind);
+}
+
+test("digits are tagged where they stand, inside numbers too", () => {
+  const sum = turn(["1", "2", " +", " 5", " ="], [" ", "1", "7"]);
+  assert.deepEqual(tagsAt(sum, "words", 4, ["2", "7", "17", "8", "five"]), ["echo", "later", "later", "never", "echo"]);
+  assert.deepEqual(tagsAt(sum, "words", 5, ["1", "17", "seventeen"]), ["next", "next", "next"]);
+});
+
+test("Chinese words are found without spaces, and so are Latin ones among them", () => {
+  const events = [
+    ...turn(["中国的", "首都", "iPhone", "吗"], ["是", "北", "京"]),
+    ...turn(["好"], [], { turn: "b", parent: "a" }),
+  ];
+  const words = ["中国", "北京", "上海", "iphone"];
+  assert.deepEqual(tagsAt(events, "words", 4, words), ["echo", "next", "never", "echo"]);
+  assert.deepEqual(tagsAt(events, "words", 7, words), ["echo", "echo", "never", "echo"]);
+});
+
+test("raw tokens match token for token, and whole words whatever their case", () => {
+  const bytes = [
+    { text: "", bytes: "20e7" },
+    { text: "猫", bytes: "8cab" },
+  ];
+  const events = turn(["Paris", " running", "."], ["\n", ...bytes, "ing"]);
+  const tokens = ["↵", "␣paris", ".", "ing", "␣<0xE7>", "猫", "⇥", "run", "(", "<U+10FFFF>"];
+  const kinds = ["next", "echo", "echo", "later", "later", "later", "never", "never", "never", "never"];
+  assert.deepEqual(tagsAt(events, "tokens", 2, tokens), kinds);
+  const session = Session.from([HELLO, ...events]);
+  const unspoken = ["(", "␣of", "<|im_end|>", "␣Rome"].map((token) =>
+    isUnspoken(session.optics("main", "tokens"), session.moments[0], token),
+  );
+  assert.deepEqual(unspoken, [false, false, false, true]);
+});
+
+test("a word ignites where it first reaches the top ten, and peaks where it is likeliest", () => {
+  const rows = [
+    { pos: 0, watch: { x: { p: [0.001, 0.002, 0.001, 0.001], rank: [900, 11, 50, 70] } } },
+    { pos: 1, watch: { x: { p: [0.001, 0.01, 0.3, 0.2], rank: [500, 10, 2, 1] } } },
+  ];
+  const watched = { type: "watched", turn: "a", lens: "logit", layers: [0, 1, 2, 3], spellings: [], rows };
+  const session = Session.from([HELLO, ...turn(["a", "b"], ["c"]), watched]);
+  const [logit, { moments }] = [session.optics("logit", "english"), session];
+  const layersOf = ({ ignition, peak }) => [ignition?.layer, peak?.layer];
+  assert.deepEqual(layersOf(throughLayers(logit, moments[1], "x", "all")), [1, 2]);
+  assert.deepEqual(layersOf(throughLayers(logit, moments[1], "x", "shown")), [2, 2]);
+  assert.deepEqual(layersOf(throughLayers(logit, moments[0], "x", "all")), [undefined, 1]);
+  const { points, ignition } = throughTokens(logit, moments, "x", "all");
+  assert.deepEqual([points.map(({ rank }) => rank), ignition.moment], [[11, 1], moments[1]]);
+  assert.deepEqual(throughTokens(session.optics("main", "english"), moments, "x", "all").points, []);
+});
+
+test("only what is missing is asked for, one unbroken run at a time", () => {
+  const rows = [{ pos: 2, thoughts: [], cells: [[], []], next: [] }];
+  const reading = { type: "reading", turn: "a", lens: "logit", vocabulary: "english", layers: [0, 2], rows };
+  const session = Session.from([HELLO, ...turn(["a", "b", "c"], ["d"]), reading]);
+  const range = (lens, moments, wanted) => {
+    const question = missingReading(moments, session.optics(lens, "english"), wanted);
+    return question && [question.from_pos, question.to_pos];
+  };
+  assert.deepEqual(range("logit", session.moments), [0, 1]);
+  assert.deepEqual(range("logit", session.moments.slice(2)), [3, 3]);
+  assert.deepEqual(range("main", session.moments), null);
+  assert.deepEqual(range("main", session.moments, { cells: true }), [0, 3]);
+});
+
+test("runs part at their first different token, or where only one has ended", () => {
+  const pairOf = (first, second, reason) => {
+    const { turns } = Session.from([HELLO, ...turn(["q"], first), ...turn(["q"], second, { turn: "b" }, reason)]);
+    return { baseline: turns[0], edited: turns[1] };
+  };
+  assert.equal(partingOf(pairOf(["a", "b"], ["a", "c"])), 2);
+  assert.equal(partingOf(pairOf(["a", "b"], ["a", "b"])), null);
+  assert.equal(partingOf(pairOf(["a", "b"], ["a"])), 2);
+  assert.equal(partingOf(pairOf(["a", "b"], ["a"], "cancelled")), null);
+
+  const holding = (text, w, p) => ({ text, thoughts: [{ w, p, prof: [[0, p]] }] });
+  const pair = pairOf([holding("a", "france", 0.5), holding("b", "late", 1)], [holding("a", "italy", 0.25), "c"]);
+  assert.deepEqual(shiftsOf(new Session(HELLO).optics("main", "english"), pair), {
+    gained: [{ word: "italy", baseline: 0, edited: 0.25 }],
+    lost: [{ word: "france", baseline: 0.5, edited: 0 }],
+    tokens: 2,
+  });
+});
+
+test("a sweep's map is in log-odds, and stays finite at 0 and 1", () => {
+  const { rows, reach } = sweepMap({ bands: [[0]], positions: [1, 2], p: [[0.75], [1]], whole: [0.5, 0], clean: 0.5 });
+  assert.deepEqual(
+    rows.map(({ cells }) => cells[0].change),
+    [Math.log(3), 0],
+  );
+  assert.ok(Number.isFinite(reach));
+});
+
+test("any selection survives an address, and nonsense in one is ignored", () => {
+  const parts = ["&", "=", "#", "+", "%", ",", " ", "猫", "␣", "pin", "a"];
+  let seed = 1;
+  const any = (choices) => {
+    seed = (seed * 48271) % 2147483647;
+    return choices[seed % choices.length];
+  };
+  for (let i = 0; i < 500; i++) {
+    const selection = {
+      ...DEFAULT_SELECTION,
+      view: any(["cloud", "grid", "paths"]),
+      beside: any([null, "logit"]),
+      layer: any([null, 0, 17]),
+      pins: withPins(
+        [],
+        Array.from({ length: any([0, 1, 3]) }, () => any(parts) + any(parts)),
+      ),
+    };
+    const parsed = parseSelection(new URLSearchParams(`${selectionParameters(selection)}`));
+    assert.deepEqual({ ...DEFAULT_SELECTION, ...parsed }, selection);
+  }
+  assert.deepEqual(parseSelection(new URLSearchParams("view=x&lens=&layer=-1&constructor=1")), {});
+});
