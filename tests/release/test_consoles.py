@@ -30,6 +30,7 @@ def outcome(tiny_folder, tmp_path_factory):
     folder = tmp_path_factory.mktemp("console")
     (folder / "corpus.txt").write_text(f"{TEXT} " * 20, encoding="utf-8")
     (folder / "set.json").write_text(f'[{{"prompt": "{TEXT}", "intermediates": ["Paris", "猫"]}}]', encoding="utf-8")
+    (folder / "prompts.csv").write_text(f"prompt,watch\n{TEXT},猫\n", encoding="utf-8")
     model = ["--model", str(tiny_folder()), "--device", "cpu"]
     loaded = [*model, "--lens", "lens.pt", "--no-compile"]
     turn = ["run", TEXT, *loaded, "--max-tokens", "3", "--vocabulary", "tokens", "--watch", "猫"]
@@ -42,6 +43,7 @@ def outcome(tiny_folder, tmp_path_factory):
         [*turn, "--out", "turn.json"],
         ["export", "turn.json", "--out", "turn.html"],
         ["export", "turn.json", "--out", "turn.csv"],
+        ["batch", "prompts.csv", *loaded, "--out", "batch.csv"],
     ]
     command = [sys.executable, "-X", "warn_default_encoding", "-c", _SCRIPT, json.dumps(commands)]
     environment = os.environ | _NOT_UTF8 | {"PYTHONPATH": str(ROOT)}
@@ -54,6 +56,6 @@ def test_the_console_shows_what_it_can_and_escapes_the_rest(outcome):
     assert "é" in outcome[1] and "\\u732b" in outcome[1]
 
 
-@pytest.mark.parametrize("name", ["turn.json", "turn.html", "turn.csv"])
+@pytest.mark.parametrize("name", ["turn.json", "turn.html", "turn.csv", "batch.csv"])
 def test_files_are_utf8_all_the_same(outcome, name):
     assert "猫" in (outcome[0] / name).read_text(encoding="utf-8")
