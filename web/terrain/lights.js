@@ -26,7 +26,7 @@ import { isUnspoken } from "../state/tags.js";
 /** @typedef {{light: Light, first: Moment | number, last: Moment | number}} Waypoint Tokens, or layers. */
 /** @typedef {{optics: Optics, lights: Light[] | undefined, path: Waypoint[], whole: boolean}} Scene */
 
-export const DISTINCTIVE_RATIO = 3;
+export const DISTINCTIVE_RATIO = 4;
 export const PATH_TOKENS = 6;
 
 /**

@@ -19,7 +19,7 @@ import { Pane } from "./pane.js";
 import { castGround, paintGround, showImage } from "./relief.js";
 
 /** The most pixels of ground to work out while the camera moves, and once it rests. */
-const PIXELS = { moving: 130_000, resting: 2_200_000 };
+const PIXELS = { moving: 110_000, resting: 2_200_000 };
 const REST_MS = 160;
 const POINTER_REACH = 14;
 /** Where the buttons and the lens's name lie over a pane, from its corners. */
@@ -124,6 +124,7 @@ export function mapPainter(store) {
     const ink = document.documentElement.dataset.theme === "light" ? DAY : NIGHT;
     const pixels = moving === undefined ? PIXELS.resting : PIXELS.moving;
     const ground = groundFor(view, Math.min(devicePixelRatio, Math.sqrt(pixels / (view.width * view.height))));
+    element.classList.toggle("moving", moving !== undefined);
     if (groundChanged(ground, ink, scenes.length)) {
       const image = paintGround(ground, ink);
       scenes.forEach((_, side) => {

@@ -4,7 +4,7 @@
 /** @import { Ink } from "./ink.js" */
 /** @import { Label, Lettering, Name, WordLabel } from "./labels.js" */
 /** @import { Scene } from "./lights.js" */
-import { circle, line, svg, text } from "../figures/svg.js";
+import { circle, line, printable, svg, text } from "../figures/svg.js";
 import { clamp, collide } from "../state/layout.js";
 
 const ARCH = 0.16;
@@ -65,12 +65,12 @@ export function marksOf(view, { serif, sans }, ink, scene, { names, words, steps
     ),
     pathMarks(view, scene, ink),
     steps.map((step) => lettered(step, ink, { class: "waypoint", fill: ink.text })),
-    words.map(({ at, box, kind }) => {
+    words.map(({ word, at, box, kind }) => {
       const stroke = kind === "distinctive" ? ink.distinctive : ink.text;
       const [x, y] = [clamp(at.x, box.x, box.x + box.width), clamp(at.y, box.y, box.y + box.height)];
       return [
         line(at.x, at.y, x, y, { stroke, "stroke-opacity": 0.75, "stroke-width": 1 }),
-        circle(at.x, at.y, 2.8, { fill: stroke, stroke: ink.halo, "stroke-width": 1 }),
+        circle(at.x, at.y, 2.8, { "data-word": printable(word), fill: stroke, stroke: ink.halo, "stroke-width": 1 }),
       ];
     }),
   );

@@ -31,7 +31,7 @@ const KINDS = {
 export function figuresView({ store, asker }) {
   const dialog = byId("share", HTMLDialogElement);
   const options = Object.entries(KINDS).map(([value, { name }]) => h("option", { value }, name));
-  const choice = h("select", { ariaLabel: "Figure", onchange: () => store.update() }, ...options);
+  const choice = h("select", { ariaLabel: "Figure", onchange: choose }, ...options);
   const preview = h("img");
   const reason = h("p", { role: "status" });
   /** @type {{figure: Figure, source: string} | null} */
@@ -69,8 +69,13 @@ export function figuresView({ store, asker }) {
     store.update();
   });
 
+  function choose() {
+    render();
+    store.update();
+  }
+
   const changed = changes();
-  return () => {
+  function render() {
     if (!dialog.open) return;
     const { cursor, asking, running } = store.state;
     // A running turn would have it drawn again for every token.
@@ -82,5 +87,6 @@ export function figuresView({ store, asker }) {
     preview.hidden = !drawn;
     if (drawn) Object.assign(preview, { src: addressOf(drawn.source), alt: drawn.figure.title });
     for (const button of savers) button.disabled = !drawn;
-  };
+  }
+  return render;
 }
