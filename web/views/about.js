@@ -19,6 +19,7 @@ function linkLabel({ stage, status }) {
 function provenance(hello) {
   const { lens } = hello;
   const accuracy = lens?.approximate ? "Approximate: it stands in for an exactly fitted J-lens." : "Not approximate.";
+  const others = hello.lenses?.filter(({ name }) => name !== "main") ?? [];
   return facts([
     ["Model", hello.model],
     ["Revision", hello.revision],
@@ -31,6 +32,10 @@ function provenance(hello) {
     ["Fitted positions", lens?.positions?.join(" to ")],
     ["Lens revision", lens?.revision],
     ["SHA-256", lens?.sha256],
+    ...others.map(
+      ({ name, info }) =>
+        /** @type {[string, string]} */ ([lensLabel(hello, name), `${info.method} Source: ${info.source}.`]),
+    ),
     ["Arithmetic", [hello.dtype, hello.device].filter(Boolean).join(" on ")],
     ["Sublens", hello.version],
   ]);

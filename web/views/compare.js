@@ -74,7 +74,11 @@ export function compareView(app) {
   const [paintEffect, paintSweep] = [effectPainter(app), sweepPainter(app)];
   const runs = [new Run(app), new Run(app)];
   fill(byId("replies"), ...runs.map(({ title, reply }) => h("div", {}, title, reply.element)));
-  fill(byId("clouds"), ...runs.map(({ at, pane }) => h("div", { className: "side" }, at, pane.element)));
+  const key = () => h("small", {}, h("i", { className: "only" }), "only in this run");
+  fill(
+    byId("clouds"),
+    ...runs.map(({ at, pane }) => h("div", { className: "side" }, h("p", {}, at, key()), pane.element)),
+  );
   byId("run-unedited").onclick = () => store.turn && chat.rerun(store.turn, []);
   asker.want(() =>
     store.view === "compare" && store.pair ? rereadings(Object.values(store.pair), [store.optics]) : [],

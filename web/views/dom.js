@@ -91,3 +91,12 @@ export function svg(tag, attributes, ...children) {
   fill(element, ...children);
   return element;
 }
+
+/**
+ * Puts the content of the element's template on the page, the first time that it is needed.
+ * @param {Element} element
+ */
+export function unpack(element) {
+  const template = element.querySelector("template");
+  template?.replaceWith(template.content);
+}

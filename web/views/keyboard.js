@@ -50,7 +50,9 @@ function shortcuts({ store, player, chat }) {
 export function keyboardView(app) {
   const table = shortcuts(app);
   const actions = new Map(table.flatMap((row) => Object.entries(row[2])));
-  fill(byId("shortcuts"), ...facts(table.map(([keys, does]) => [keys, does])));
+  byId("help").addEventListener("opening", () =>
+    fill(byId("shortcuts"), ...facts(table.map(([keys, does]) => [keys, does]))),
+  );
 
   // After a click, Space should play rather than press that control again. After Tab, it should press.
   let tabbed = false;

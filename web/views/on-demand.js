@@ -1,7 +1,7 @@
 // Views that cost nothing until somebody opens them.
 /** @import { View } from "../main.js" */
 /** @import { Store } from "../state/store.js" */
-import { byId } from "./dom.js";
+import { byId, unpack } from "./dom.js";
 
 /**
  * Binds the view when it is first wanted, after unpacking the template in its element, and renders it only while it is.
@@ -9,16 +9,16 @@ import { byId } from "./dom.js";
  */
 export function onDemand(id, view, isWanted = (/** @type {Store} */ store) => store.view === id) {
   return (app) => {
-    let template = byId(id).querySelector("template");
+    let bound = false;
     /** @type {ReturnType<View>} */
     let render;
     return () => {
       const wanted = isWanted(app.store);
       if (byId(id).hidden === wanted) byId(id).hidden = !wanted;
       if (!wanted) return;
-      if (template) {
-        template.replaceWith(template.content);
-        template = null;
+      if (!bound) {
+        bound = true;
+        unpack(byId(id));
         render = view(app);
         // The view may have questions for the model.
         app.store.update();

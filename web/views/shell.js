@@ -1,7 +1,7 @@
 // The frame around the instrument: theme, panels, dialogs, notices and the first-run guide.
 /** @import { View } from "../main.js" */
 /** @import { Store } from "../state/store.js" */
-import { byId, classes, h, setPressed, setText } from "./dom.js";
+import { byId, classes, h, setPressed, setText, unpack } from "./dom.js";
 
 const prefersLight = matchMedia("(prefers-color-scheme: light)");
 // The widths at which the stylesheets give a panel a place of its own, and it stops being a tab.
@@ -17,6 +17,7 @@ export const switchTheme = (store) => store.prefer({ theme: themeOf(store) === "
 /** @param {string} id */
 export function openDialog(id) {
   const dialog = byId(id, HTMLDialogElement);
+  unpack(dialog);
   dialog.dispatchEvent(new Event("opening"));
   dialog.showModal();
 }

@@ -65,7 +65,7 @@ export function timelineView({ store, player }) {
       if (!((end - start) * perStop >= NARROWEST_CHAPTER)) return [];
       const button = chapterButtons.get(turn) ?? h("button");
       chapterButtons.set(turn, button);
-      setText(button, `${i + 1}  ${turn.user.text.slice(0, 200)}`);
+      setText(button, `${i + 1}\u2002${turn.user.text.slice(0, 200)}`);
       button.onclick = () => player.seekStop(first);
       button.style.cssText = `left: ${(start - axis.first) * perStop}px; width: ${(end - start) * perStop}px`;
       return [button];
