@@ -19,7 +19,8 @@ from tests.page.story import HELLO, WEBS, story, turn
 MISPLACED = """() => {
   const frame = document.documentElement.getBoundingClientRect();
   const texts = [...document.querySelectorAll("text")].filter((text) => text.textContent.trim());
-  const outside = (box) => box.left < frame.left || box.right > frame.right || box.top < frame.top || box.bottom > frame.bottom;
+  const outside = (box) =>
+    box.left < frame.left || box.right > frame.right || box.top < frame.top || box.bottom > frame.bottom;
   return texts.filter((text) => outside(text.getBoundingClientRect())).map((text) => text.textContent);
 }"""
 
