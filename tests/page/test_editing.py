@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from tests.page.driving import PHONE, button, chat, download, go_to, saved, view, wait_for_answers
+from tests.page.driving import PHONE, button, chat, download, go_to, saved, settle, view, wait_for_answers
 
 MESSAGE = "The capital of France is"
 
@@ -53,6 +53,27 @@ def test_a_swap_reruns_the_turn_and_replays_with_its_effect_and_sweep(live, tiny
     expect(page.locator("#answers .control")).to_have_count(5 * len(effect.answers))
     expect(page.locator("#sweep-map tbody td")).to_have_count((len(sweep.bands) + 1) * len(sweep.positions))
     expect(button(page, "Where does it matter?")).to_be_hidden()
+
+
+def test_a_finger_narrows_an_edit_on_the_grid(live, tiny_server):
+    page = live(tiny_server, **PHONE)
+    chat(page, MESSAGE)
+    go_to(page, 4)
+    page.locator("#token").tap()
+    button(page, "Swap for…").tap()
+    button(page, "Narrow on the grid").tap()
+    wait_for_answers(page)
+    touch = page.context.new_cdp_session(page)
+    for kind, cell in [("touchStart", "4-1"), ("touchMove", "5-1"), ("touchMove", "5-2")]:
+        box = page.locator(f"#cell-{cell}").bounding_box()
+        point = {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2}
+        touch.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": [point]})
+        settle(page)
+    touch.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+    for label, value in {"First layer": "1", "Last layer": "2", "First position": "4", "Last position": "5"}.items():
+        expect(page.get_by_label(label)).to_have_value(value)
+    # A focused field would bring up the keyboard over the grid.
+    expect(page.locator("#grid-scroll")).to_be_focused()
 
 
 def test_edits_are_narrowed_on_the_grid_stacked_kept_in_force_and_taken_off(live, tiny_server, tmp_path):

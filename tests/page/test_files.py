@@ -40,7 +40,7 @@ def test_a_static_host_plays_the_demos_from_a_sub_path(new_page, site):
         choice.click()
         expect(page.locator("#recording b")).to_have_text(title)
         expect(page.locator(".summary").first).to_be_visible()
-        played.add(page.url.partition("?replay=")[2])
+        played.add(page.url.partition("?replay=")[2].partition("#")[0])
     assert played == {f"demo/{path.name}" for path in (ROOT / "demo").glob("*.json")}
 
 

@@ -220,7 +220,10 @@ export class Chat {
   /** @type {(session: Session, event: SessionEvent) => void} */
   #keep(session, event) {
     session.add(event);
-    if (session === this.#session && session.turns.length) this.archive.append(this.#id, session, event);
+    if (session !== this.#session || !session.turns.length) return;
+    // A chat is archived from its first turn, and the terrain may have come before that.
+    const unsaved = event === session.turns[0].user ? session.events.slice(1) : [event];
+    for (const one of unsaved) this.archive.append(this.#id, session, one);
   }
 
   /** @param {SessionEvent} event */

@@ -64,7 +64,7 @@ export class Player {
 
   /** @param {Turn} turn */
   switchBranch(turn) {
-    this.store.update({ leaf: newestLeaf(turn), cursor: null, mode: "paused" });
+    this.store.update({ leaf: newestLeaf(turn), cursor: null, span: null, mode: "paused" });
     const chapter = this.store.timeline.chapters.find((candidate) => candidate.turn === turn);
     if (chapter) this.#moveTo(chapter.first + chapter.count - 1);
   }

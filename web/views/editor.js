@@ -75,8 +75,10 @@ export function editorView({ store, chat, player }) {
     takeFields();
     run();
   };
-  form.onkeydown = ({ key }) => {
-    if (key === "Escape") store.update({ draft: null });
+  form.onkeydown = (event) => {
+    if (event.key !== "Escape") return;
+    event.preventDefault();
+    store.update({ draft: null });
   };
   byId("edit-cancel").onclick = () => store.update({ draft: null });
   byId("edit-on-grid").onclick = () => {

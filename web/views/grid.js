@@ -31,8 +31,8 @@ export function gridView(app) {
   const rows = () => rowsFor(store.optics, store.beside, store.state.depth);
   /** @type {Map<Moment, HTMLElement>} */
   let columns = new Map();
-  /** @type {Moment[]} */
-  let wanted = [];
+  /** The stops that have columns. */
+  let [first, end] = [0, 0];
   /** The row whose top ten are on show, as a lens and a layer, so that it outlasts a change of rows. @type {GridRow | null} */
   let chosen = null;
   /** Where a drag or a run of shifted keys began. @type {Cell | null} */
@@ -48,8 +48,9 @@ export function gridView(app) {
   asker.want(function* () {
     if (store.view !== "grid") return;
     const { span, depth, cursor } = store.state;
-    const first = span ? span.first.turn.moments.slice(span.first.step, span.last.step + 1) : cursor ? [cursor] : [];
-    for (const moments of depth === "all" ? [first, wanted] : [wanted]) {
+    const picked = span ? span.first.turn.moments.slice(span.first.step, span.last.step + 1) : cursor ? [cursor] : [];
+    const inView = store.timeline.stops.slice(first, end + READ_AHEAD);
+    for (const moments of depth === "all" ? [picked, inView] : [inView]) {
       for (const optics of store.lenses) yield missingReading(moments, optics, { depth, cells: true });
     }
   });
@@ -72,6 +73,7 @@ export function gridView(app) {
   scroller.onpointerdown = (event) => {
     const cell = event.button === 0 ? cellUnder(event) : undefined;
     if (!cell) return;
+    scroller.focus({ preventScroll: true });
     store.update({ mode: "paused" });
     if (event.shiftKey && anchor) return pick(anchor, cell);
     [anchor, dragging] = [cell, true];
@@ -127,7 +129,13 @@ export function gridView(app) {
     });
   }
 
-  const [shapeChanged, contentChanged, cursorChanged, cellChanged] = [changes(), changes(), changes(), changes()];
+  const [shapeChanged, contentChanged, cursorChanged, cellChanged, rangeChanged] = [
+    changes(),
+    changes(),
+    changes(),
+    changes(),
+    changes(),
+  ];
   return () => {
     if (!size.width) return;
     const { cursor, word, span, draft, preferences } = store.state;
@@ -151,8 +159,8 @@ export function gridView(app) {
     ) {
       scroller.scrollLeft = (store.stop - Math.floor(room / width / (store.state.mode === "playing" ? 4 : 2))) * width;
     }
-    const first = Math.max(0, Math.floor(scroller.scrollLeft / width) - 1);
-    const end = first + Math.ceil(room / width) + 3;
+    first = Math.max(0, Math.floor(scroller.scrollLeft / width) - 1);
+    end = first + Math.ceil(room / width) + 3;
     if (contentChanged(list, stops, word, span, draft)) columns.clear();
     columns = new Map(
       stops
@@ -160,10 +168,8 @@ export function gridView(app) {
         .map((moment, i) => [moment, columns.get(moment) ?? gridColumn(store, list, moment, first + i)]),
     );
     arrange(byId("grid-columns"), [...columns.values()]);
-    if (wanted[0] !== stops[first] || wanted.length !== stops.slice(first, end + READ_AHEAD).length) {
-      wanted = stops.slice(first, end + READ_AHEAD);
-      store.update();
-    }
+    // Other columns may need other questions.
+    if (rangeChanged(first, end)) store.update();
 
     const index = chosenIndex();
     for (const [moment, column] of columns) column.classList.toggle("current", moment === cursor);

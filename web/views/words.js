@@ -7,6 +7,7 @@ import { isUnspoken } from "../state/tags.js";
 import { isFunctionWord } from "../state/vocabulary.js";
 import { wordRecords } from "../state/words.js";
 import { arrange, byId, classes, h, setPressed, setText } from "./dom.js";
+import { counted } from "./format.js";
 
 const ROWS = 50;
 
@@ -65,6 +66,8 @@ export function wordsView({ store, player }) {
     const kind = preferences.unspokenOnly ? "unspoken word" : "word";
     const none = query ? `No such ${kind} was recorded. That is not zero: only each layer's strongest are kept.` : "";
     const more = found.length > ROWS ? `The first ${ROWS} of ${found.length.toLocaleString("en")}.` : "";
-    setText(byId("words-note"), found.length ? more : none);
+    const unread = store.timeline.stops.filter((moment) => !optics.at(moment)).length;
+    const gap = unread ? ` Left out: ${counted(unread, "token")} not recorded through this lens and vocabulary.` : "";
+    setText(byId("words-note"), (found.length ? more : none) + gap);
   };
 }
