@@ -117,11 +117,13 @@ class Questions:
 
     def _steps(self, question: AskRead | AskWatch) -> list[int]:
         frames = self._turn.frames
+        if not frames:
+            raise SublensError(f"Turn {self._turn.number} was stopped before its first token. Rerun it.")
         if question.from_pos is None and question.to_pos is None:
             return list(range(len(frames)))
         first, last = question.from_pos or 0, float("inf") if question.to_pos is None else question.to_pos
         steps = [step for step, frame in enumerate(frames) if frame.pos is not None and first <= frame.pos <= last]
         if not steps:
-            held = f"{frames[0].pos} to {frames[-1].pos}" if frames and frames[0].pos is not None else "none"
+            held = f"{frames[0].pos} to {frames[-1].pos}" if frames[0].pos is not None else "none"
             raise SublensError(f"from_pos and to_pos cover no position of this turn, which has {held}.")
         return steps

@@ -160,7 +160,7 @@ def load_session(path: str | PathLike[str], model: "LensedModel | None" = None) 
     assert isinstance(hello, Hello)
     if model is not None:
         _check_same_instrument(hello, model.hello)
-        hello = model.hello.model_copy(update=hello.model_extra)
+        hello = hello.model_copy(update={name: getattr(model.hello, name) for name in ("lenses", "band", "strengths")})
     return Session([hello, *events], model)
 
 

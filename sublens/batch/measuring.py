@@ -25,6 +25,7 @@ from sublens.session.tables import Row
 from sublens.session.wording import describe_edits, describe_split, describe_tracked
 
 _BACKGROUND_POSITIONS = 2
+_UNSEEN = re.compile("[\u00a0\u200b\u202f\ufeff]")
 
 
 @dataclass(frozen=True)
@@ -115,6 +116,8 @@ class Measurer:
         notes = self.bench.editor.notes(trial.resolved.interventions, len(trial.tokens.ids))
         if trial.pieces[-1].endswith(" "):
             notes.append("The prompt ends in a space, which is read as a token and changes what follows.")
+        if _UNSEEN.search(trial.prompt.text):
+            notes.append("The prompt holds a no-break or zero-width space, which the model reads as another token.")
         if trial.prompt.answer and (split := describe_split(self.bench.speller.spell(trial.prompt.answer)[0])):
             notes.append(split)
         return notes

@@ -2,6 +2,7 @@
 
 import ast
 import json
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -53,7 +54,7 @@ def prompt_of(line: int, cells: Mapping[str, Any]) -> Prompt:
         check_characters(dict(cells))
     except SublensError as error:  # Nothing of such a row could be written to the results.
         return Prompt(line, "", error=str(error))
-    named = {column_name(heading): value for heading, value in cells.items()}
+    named = {column_name(heading): _plain(value) for heading, value in cells.items()}
     extra = {name: _copied(value) for name, value in named.items() if name not in COLUMNS}
     text = named.get("prompt")
     if isinstance(text, int | float) and not isinstance(text, bool):
@@ -122,6 +123,13 @@ def _number(cell: object) -> float | None:
         return float(text)
     except ValueError:
         raise SublensError(f'The strength "{cell}" is not a number.') from None
+
+
+def _plain(value: object) -> Any:
+    """pandas fills a gap with NaN, and makes floats of the whole numbers around it."""
+    if isinstance(value, float):
+        return None if math.isnan(value) else int(value) if value.is_integer() else value
+    return value
 
 
 def _is_blank(cell: object) -> bool:

@@ -38,6 +38,8 @@ def batch(
     from sublens.progress_bar import ProgressBar
     from sublens.session.exporting import check_destination
 
+    if options.second_lens:
+        raise SublensError("A batch sets one lens beside the logit lens. For another, run it again with that --lens.")
     prompts = read_prompts(table, encoding)
     everywhere = [word for given in watch or [] for word in words_in(given)]
     job = Job(prompts, raw=raw, system=system, last=last, watch=everywhere, words=words, controls=controls)
@@ -59,8 +61,12 @@ def batch(
         done = sum(prompt.line <= reached for prompt in prompts)
         if done:
             show(f"{out} already holds {done} of {len(prompts)} prompts.", sys.stderr)
-        with ProgressBar() as progress:
-            for rows in run_job(job, model.instrument, done, progress):
-                results.append(rows)
+        try:
+            with ProgressBar() as progress:
+                for rows in run_job(job, model.instrument, done, progress):
+                    results.append(rows)
+        except KeyboardInterrupt:
+            show(f"Stopped. {out} is unfinished, and the same command resumes it.", sys.stderr)
+            raise
         report_summary(job, results, model.hello, summary)
         report_bad_rows(results, len(prompts))
