@@ -2,7 +2,7 @@
 
 import html
 import time
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from os import PathLike
 from pathlib import Path
@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Literal, Unpack
 from sublens.api.dataframes import data_frame
 from sublens.api.settings import TurnSettings, request_for, settings_of
 from sublens.api.turn import Turn
+from sublens.api.waiting import without_status
 from sublens.errors import SublensError
 from sublens.session.answers import Answered
-from sublens.session.events import Frame, Hello, Status
+from sublens.session.events import Frame, Hello
 from sublens.session.exporting import export_session
 from sublens.session.files import read_session
 from sublens.session.page import session_html
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
     from sublens.api.model import LensedModel
+    from sublens.instrument import Instrument
 
 After = Turn | Literal["latest"] | None
 
@@ -76,8 +78,8 @@ class Session:
 
     def add_terrain(self) -> None:
         """Adds the model's map of words, which the page then shows. The first time, this waits for it to be built."""
-        while not self._recording.terrain and self.ask(AskTerrain()).reason == "pending":
-            time.sleep(_POLL_SECONDS)
+        if not self._recording.terrain:
+            self.ask(AskTerrain())
 
     def table(self, name: TableName = "readings") -> "DataFrame":
         """All that is recorded, as `sublens export` writes it: readings, effects, sweeps or turns."""
@@ -96,18 +98,11 @@ class Session:
                 pass
         return Turn(self, self._recording.turns[-1])
 
-    def ask(self, question: Ask) -> Answered:
+    def ask(self, question: Ask) -> None:
         """Any question of the protocol. Its answers are recorded as they come."""
         model = self._needed_model()
-        with model.progress() as progress:
-            for event in model.instrument.answer(question):
-                if isinstance(event, Answered):
-                    closed = event
-                elif isinstance(event, Status):
-                    progress(event.message, event.progress)
-                else:
-                    self._recording.add(event)
-        return closed
+        for event in without_status(_answers(model.instrument, question), model.progress()):
+            self._recording.add(event)
 
     def __repr__(self) -> str:
         count = len(self._recording.turns)
@@ -134,14 +129,10 @@ class Session:
 
     def _frames(self, request: Chat) -> Generator[Frame, None, None]:
         model, turn = self._needed_model(), None
-        with model.progress() as progress:
-            for event in model.instrument.stream(request):
-                if isinstance(event, Status):
-                    progress(event.message, event.progress)
-                else:
-                    turn = self._recording.add(event, turn) or turn
-                if isinstance(event, Frame):
-                    yield event
+        for event in without_status(model.instrument.stream(request), model.progress()):
+            turn = self._recording.add(event, turn) or turn
+            if isinstance(event, Frame):
+                yield event
         if turn and turn.error:
             raise SublensError(turn.error.message)
 
@@ -162,6 +153,17 @@ def load_session(path: str | PathLike[str], model: "LensedModel | None" = None) 
         _check_same_instrument(hello, model.hello)
         hello = hello.model_copy(update={name: getattr(model.hello, name) for name in ("lenses", "band", "strengths")})
     return Session([hello, *events], model)
+
+
+def _answers(instrument: "Instrument", question: Ask) -> Iterator[Record]:
+    """Asks again for as long as the work goes on in the background."""
+    while True:
+        for event in instrument.answer(question):
+            if not isinstance(event, Answered):
+                yield event
+            elif event.reason != "pending":
+                return
+        time.sleep(_POLL_SECONDS)
 
 
 def _check_same_instrument(recorded: Hello, loaded: Hello) -> None:
