@@ -50,8 +50,8 @@ test("Chinese words are found without spaces, and so are Latin ones among them",
 
 test("raw tokens match token for token, and whole words whatever their case", () => {
   const bytes = [
-    { text: "", bytes: "20e7" },
-    { text: "猫", bytes: "8cab" },
+    { text: "", bytes: "20 e7" },
+    { text: "猫", bytes: "8c ab" },
   ];
   const events = turn(["Paris", " running", "."], ["\n", ...bytes, "ing"]);
   const tokens = ["↵", "␣paris", ".", "ing", "␣<0xE7>", "猫", "⇥", "run", "(", "<U+10FFFF>"];

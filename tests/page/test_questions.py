@@ -74,7 +74,7 @@ def test_a_sweep_shows_progress_and_keeps_what_it_has_when_cancelled(scripted):
     working = {"type": "status", "stage": "working", "message": "", "progress": 0.25, "ask": question["ask"]}
     server.send(working, first_sweep)
     expect(page.locator("#sweep-progress")).to_have_js_property("value", 0.25)
-    button(page.locator("#sweep"), "Cancel").click()
+    button(page.locator("#compare"), "Cancel").click()
     assert server.request() == {"type": "cancel"}
     server.send(answered(question, "cancelled"))
     expect(button(page, "Where does it matter?")).to_be_visible()

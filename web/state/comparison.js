@@ -95,7 +95,7 @@ export function mostMoved({ answers }) {
 }
 
 /** In nats. @param {number} p */
-export function logOdds(p) {
+function logOdds(p) {
   const bounded = Math.max(RAREST, Math.min(p, SUREST));
   return Math.log(bounded / (1 - bounded));
 }

@@ -49,7 +49,7 @@ export const bytesOfToken = (token) =>
     .split(/<0x([\dA-F]{2})>/)
     .flatMap((part, i) => (i % 2 ? [Number.parseInt(part, 16)] : [...new TextEncoder().encode(part)]))
     .map((byte) => byte.toString(16).padStart(2, "0"))
-    .join("");
+    .join(" ");
 
 /**
  * A raw token as the word vocabularies would spell it.

@@ -90,7 +90,7 @@ export function editScope({ strength, layers, from_pos, to_pos }) {
   return [
     strength != null && `strength ${strength}`,
     layers?.length && bandLabel(layers),
-    to_pos == null ? `from position ${first}` : rangeLabel("position", first, to_pos),
+    to_pos == null ? `from position\u00a0${first}` : rangeLabel("position", first, to_pos),
   ]
     .filter(Boolean)
     .join(" · ");
@@ -150,7 +150,7 @@ export function controlsNote({ controls, damage }) {
 export const signed = (change) => `${change < 0 ? "−" : "+"}${Math.abs(change).toFixed(1)}`;
 
 /** @param {number[]} layers */
-export const bandLabel = (layers) => rangeLabel("layer", Math.min(...layers), Math.max(...layers));
+const bandLabel = (layers) => rangeLabel("layer", Math.min(...layers), Math.max(...layers));
 
 /** @param {number[] | null} layers */
 export const sweepRowLabel = (layers) => (layers ? bandLabel(layers) : "all its layers");

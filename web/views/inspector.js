@@ -7,6 +7,7 @@ import { draftAdding, scopeOf } from "../state/edits.js";
 import { changes } from "../state/memo.js";
 import { missingWatch } from "../state/questions.js";
 import { peakLayer, profileAt } from "../state/readout.js";
+import { spellingOf } from "../state/selection.js";
 import { tagOf } from "../state/tags.js";
 import { historyOfWord } from "../state/trace.js";
 import { beginDrawing, columnsOf, palette, surfaceKey } from "./canvas.js";
@@ -99,11 +100,13 @@ export function inspectorView(app) {
     if (actionsChanged(watchedAs, store.hasModel, app.chat.canSend, session)) renderActions();
     if (historyChanged(word, watchedAs, optics, beside, stops, surfaceKey(size))) {
       const { heights, count, peak } = historyOfWord(optics, stops, word, watchedAs);
+      const spelling = watchedAs === undefined ? undefined : spellingOf(session, watchedAs);
       const record = store.records.get(word);
       setText(byId("inspected"), watchedAs ?? word);
       setText(toPeak, peak ? `${readingLabel(peak.profile)}, on “${tokenLabel(peak.moment)}”` : "");
       toPeak.onclick = () => peak && player.seek(peak.moment);
       const rows = facts([
+        ["Tracked", spelling?.split && `only its start, ${spelling.tracked.join(", ")}`],
         ["Here", here],
         [beside ? lensLabel(session.hello, beside.lens) : "", beside && hereBeside],
         ["In the text", standing],

@@ -57,7 +57,9 @@ export function tokenChart(store, cursor) {
   const onAxis = moments.slice(first, first + count);
   const places = new Map(onAxis.map((moment, i) => [moment, (i + 0.5) / count]));
   const notable = series.flatMap(({ path }) => [path.ignition?.moment, path.peak?.moment]);
-  const ticks = [cursor, ...notable, ...onAxis].flatMap((moment) => {
+  // Where labels are few, words say more than punctuation.
+  const words = onAxis.filter(({ text }) => /\p{L}{4}/u.test(text));
+  const ticks = [cursor, ...notable, ...words, ...onAxis].flatMap((moment) => {
     const at = moment && places.get(moment);
     return moment && at ? [{ at, label: tokenLabel(moment).slice(0, LONGEST_TICK) }] : [];
   });

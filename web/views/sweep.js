@@ -83,7 +83,7 @@ export function sweepPainter({ store, player, asker }) {
       sweep || store.hasModel ? "" : "Where it matters: no sweep was recorded here, and there is no model to ask.",
     );
     if (!sweepChanged(sweep)) return;
-    byId("sweep-result").hidden = !sweep;
+    byId("sweep").hidden = !sweep;
     if (sweep) drawMap(turn, sweep);
     if (sweep && started) byId("sweep").scrollIntoView({ block: "nearest" });
     started &&= !sweep;
