@@ -34,6 +34,11 @@ def settings_of(turn: RecordedTurn) -> TurnSettings:
     settings = turn.user.settings
     if settings is None:
         raise SublensError(f"Turn {turn.number} was recorded without its settings, so it cannot be taken up again.")
+    first = turn
+    while first.parent:
+        first = first.parent
+    if first.user.parent and first.user.before:
+        raise SublensError(f"Turn {first.number} follows one that this session lacks, so its history is unknown.")
     return {
         "max_tokens": settings.max_tokens,
         "temperature": settings.temperature,

@@ -14,7 +14,6 @@ from sublens.options import Options
 
 if TYPE_CHECKING:
     from sublens.api.settings import TurnSettings
-    from sublens.api.turn import Turn
 
 Vocabulary = Literal["english", "words", "tokens"]
 
@@ -61,6 +60,7 @@ def run(
     from sublens.api.settings import request_for
     from sublens.batch.prompts import edits_in, words_in
     from sublens.cli import ledger
+    from sublens.cli.run_report import report_edit, report_ledger, report_watched
     from sublens.session.checking import checked
     from sublens.session.exporting import check_destination
     from sublens.session.requests import AskEffect
@@ -94,24 +94,21 @@ def run(
     edited_request = request_for(text, {**settings, "edits": edits}, raw=raw, parent=None)
     checked(AskEffect, turn="", answers=answer, controls=controls or 1)
     model = start_model(options, build=False)
-    next(model.instrument.stream(edited_request))
+    next(model.instrument.stream(edited_request))  # A turn's first event comes before any work.
 
     session = model.session()
     try:
         clean = session.run(clean_request)
-        shown = clean.rerun(edits=edits) if edits else clean
-        show(ledger.heading(shown.recorded))
+        edited = clean.rerun(edits=edits) if edits else None
+        show(ledger.heading(clean.recorded))
         if not out:
-            show(
-                "\n" + "Under the edit:\n" * bool(edits) + ledger.ledger(shown.recorded, words, with_template=template)
-            )
-        if watch:
-            for turn, label in [(clean, "Clean:\n"), (shown, "Edited:\n")] if edits else [(clean, "")]:
-                _watch_through_other_lenses(turn)
-                show(f"\n{label}{ledger.peaks(turn.recorded)}")
-        if edits:
-            show("\n" + ledger.comparison(clean.recorded, shown.recorded))
-            _measure(shown, answer or [], controls, sweep)
+            report_ledger(edited or clean, words, with_template=template)
+        if settings["watch"]:
+            report_watched(clean, "Clean" if edited else None)
+            if edited:
+                report_watched(edited, "Edited")
+        if edited:
+            report_edit(clean, edited, answer or [], controls, sweep=sweep)
         elif max_tokens:
             show("\n" + ledger.reply(clean.recorded, "Reply"))
         if terrain:
@@ -127,26 +124,6 @@ def _standard_input() -> str:
         return re.sub(r"\r?\n\Z", "", sys.stdin.buffer.read().decode("utf-8-sig"))
     except UnicodeDecodeError as error:
         raise SublensError(f"Standard input is not UTF-8, at byte {error.start}.") from None
-
-
-def _watch_through_other_lenses(turn: "Turn") -> None:
-    hello = turn.session.hello
-    for choice in hello.lenses or []:
-        if choice.info != hello.lens:
-            turn.questions.watch([], {"lens": choice.name})
-
-
-def _measure(turn: "Turn", answers: list[str], controls: int, sweep: bool) -> None:
-    from sublens.cli import ledger
-
-    pos = None
-    if controls:
-        effect = turn.questions.effect(answers, None, controls)
-        show("\n" + ledger.effect_table(effect))
-        pos = effect.pos
-        answers = answers or [max(effect.answers, key=lambda found: found.edited).spelling.word]
-    if sweep:
-        show("\n" + ledger.sweep_map(turn.recorded, turn.questions.sweep(answers[0], pos=pos)))
 
 
 def _layer_list(spec: str | None) -> list[int] | None:

@@ -67,3 +67,10 @@ def test_a_saved_session_needs_neither_torch_nor_pandas():
         "assert len(session.turns[0].thoughts()) and 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", program, demo], check=True)
+
+
+def test_a_turn_whose_history_is_missing_is_not_rerun_without_it(edited):
+    hello, *events = edited.chat("And Italy").session.events
+    last_turn = events[max(index for index, event in enumerate(events) if event.type == "user") :]
+    with pytest.raises(sublens.SublensError, match="history is unknown"):
+        sublens.Session([hello, *last_turn], edited.session.model).turns[0].rerun()

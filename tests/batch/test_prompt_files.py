@@ -64,7 +64,14 @@ def test_a_lone_column_may_hold_any_delimiter(read):
 
 @pytest.mark.parametrize(
     ("cell", "words"),
-    [("a|b; a", ["a", "b"]), ("New York", ["New York"]), ("['1,000', 'b']", ["1,000", "b"]), (",", [","]), (8.0, ["8"]), (float("nan"), [])],
+    [
+        ("a|b; a", ["a", "b"]),
+        ("New York", ["New York"]),
+        ("['1,000', 'b']", ["1,000", "b"]),
+        (",", [","]),
+        (8.0, ["8"]),
+        (float("nan"), []),
+    ],
 )
 def test_words_to_watch(read, cell, words):
     assert read(json.dumps({"prompt": "p", "watch": cell}), "table.jsonl")[0].watch == words
