@@ -8,7 +8,7 @@ from sublens.session.files import read_session
 from sublens.session.terrain import Terrain
 from tests.page.driving import PHONE, button, download, expect_frame, say, settle
 from tests.page.mapped import mapped_story, terrain
-from tests.page.story import SPINS, WEBS, story
+from tests.page.story import SPINS, WEBS, first_turn, story
 
 # The opacity of the glow under each point of the page.
 GLOW_AT = """(canvas, points) => points.map(([x, y]) => {
@@ -70,7 +70,7 @@ def test_a_held_token_shows_distinctive_words_and_the_path_through_its_layers(on
 
     page.select_option("#speed", "4")
     button(page, "Sweep").click()
-    expect(page.locator(".sweep output")).to_have_text("output (layer 31)")
+    expect(page.locator(".sweep output")).to_have_text("the output")
     expect(button(page, "Sweep")).to_have_attribute("aria-pressed", "false")
     expect(page.locator("#terrain .waypoint")).to_have_text(["L18–27 spider", "L0–17 animals"])
     expect(page.locator("#terrain .step")).to_have_count(2)
@@ -164,6 +164,23 @@ def test_nothing_is_drawn_while_it_is_hidden_or_still(replay):
     page.wait_for_function("paints > 0")
 
 
+def test_the_build_shows_its_progress_and_can_be_tried_again(scripted):
+    page, server = scripted(greet=False)
+    server.greet(mapped_story()[0])
+    say(page, "Which animal spins webs?")
+    server.answer(first_turn())
+    button(page, "Terrain").click()
+    server.send({"type": "error", "ask": server.request()["ask"], "message": "Out of memory."})
+    expect(page.locator("#terrain .absent")).to_contain_text("Out of memory.")
+    button(page, "Try again").click()
+    ask = server.request()["ask"]
+    status = {"type": "status", "stage": "working", "message": "Mapping.", "progress": 0.4, "ask": ask}
+    server.send(status, {"type": "answered", "ask": ask, "reason": "pending"})
+    expect(page.locator("#terrain progress")).to_have_js_property("value", 0.4)
+    server.send(terrain(), {"type": "answered", "ask": server.request()["ask"], "reason": "complete"})
+    expect(label(page, "stuff")).to_be_visible()
+
+
 def test_a_real_server_builds_the_map_and_the_session_keeps_it(new_page, tiny_server, tmp_path):
     page = new_page()
     page.goto(tiny_server.url)
@@ -178,7 +195,7 @@ def test_a_real_server_builds_the_map_and_the_session_keeps_it(new_page, tiny_se
     expect(page.locator("#terrain .pane button").first).to_be_visible()
     page.keyboard.press("End")
     page.get_by_label("Layer", exact=True).fill("3")
-    expect(page.locator(".sweep output")).to_have_text("output (layer 3)")
+    expect(page.locator(".sweep output")).to_have_text("the output")
     expect(page.locator("#terrain .pane button").first).to_be_visible()
     strongest = page.locator("#terrain .pane button").first.get_attribute("value")
 

@@ -15,6 +15,7 @@ import {
   boxKey,
   clip,
   colour,
+  dotKey,
   heading,
   legend,
   PROBABILITY_TICKS,
@@ -23,7 +24,7 @@ import {
   WIDTH,
   widthOf,
 } from "./paper.js";
-import { rect, text } from "./svg.js";
+import { circle, text } from "./svg.js";
 
 const USUAL_TOKENS = 10;
 const MOST_TOKENS = 40;
@@ -41,7 +42,7 @@ function tokensOf(subject) {
 
 /** @param {number} share */
 const fillAt = (share) => ({ fill: blend("#ffffff", "#6fa8e6", share) });
-const onlyStyle = () => ({ fill: "none", stroke: colour("only"), "stroke-width": 1 });
+const onlyStyle = () => ({ fill: colour("only") });
 
 /** @type {(subject: Subject, row: GridRow, moment: Moment, roomy: boolean) => Cell} */
 function cellOf({ store }, row, moment, roomy) {
@@ -53,8 +54,7 @@ function cellOf({ store }, row, moment, roomy) {
     content(width, height) {
       const size = widthOf(word, 11) > width - 4 ? 9 : 11;
       return [
-        isOnlyHere(row, moment, word, store.state.depth) &&
-          rect(1 - width / 2, 1 - height / 2, width - 3, height - 3, onlyStyle()),
+        isOnlyHere(row, moment, word, store.state.depth) && circle(4 - width / 2, 4 - height / 2, 2.2, onlyStyle()),
         text(0, roomy ? -1.5 : 3, clip(word, width - 4, size), { "font-size": size, "text-anchor": "middle" }),
         roomy && text(0, 9.5, percent(p), { "font-size": 9, "text-anchor": "middle", opacity: 0.8 }),
       ];
@@ -100,7 +100,7 @@ export const gridFigure = {
     const keys = [
       scaleKey("probability", fillAt, PROBABILITY_TICKS),
       recorded.includes(false) && boxKey("not recorded", { fill: ABSENT }),
-      beside !== null && boxKey("not in the other lens's top tens", onlyStyle()),
+      beside !== null && dotKey("not in the other lens's top tens", onlyStyle(), 2.2),
     ];
     return {
       width,

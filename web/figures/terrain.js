@@ -95,7 +95,11 @@ export const terrainFigure = {
     const ramp = DAY.glow[phaseOf(cursor)];
     const names = placeNames(view, LETTERING, []);
     const panes = scenes.map((scene) => {
-      const labels = placeLabels(view, LETTERING, [], scene, { chosen: chosenWords(store), showLayer: layer === null });
+      const labels = placeLabels(view, LETTERING, [], scene, {
+        names,
+        chosen: chosenWords(store),
+        showLayer: layer === null,
+      });
       // A nested picture cuts off the path where it leaves the view.
       const pane = svg(
         "svg",

@@ -17,6 +17,7 @@ const STRONGEST = 5;
 /** The area of a pane, in pixels, under which it has fewer labels. */
 const CRAMPED = 130_000;
 const MOST_DISTINCTIVE = 4;
+const NEARBY = 32;
 const MOST_STEPS = 7;
 export const SMALL = 11;
 const PIXELS_FOR_A_REGION = 11_000;
@@ -95,9 +96,15 @@ function stepLabel({ light, first, last }) {
  * @param {Lettering} lettering
  * @param {Box[]} reserved
  * @param {Scene} scene
- * @param {{chosen: string[], showLayer: boolean}} options
+ * @param {{names: Name[], chosen: string[], showLayer: boolean}} options
  */
-export function placeLabels(view, { serif, sans, scale }, reserved, { lights = [], path }, { chosen, showLayer }) {
+export function placeLabels(
+  view,
+  { serif, sans, scale },
+  reserved,
+  { lights = [], path },
+  { names, chosen, showLayer },
+) {
   const small = Math.round(SMALL * scale);
   const strong = lights.slice(0, view.width * view.height < CRAMPED ? STRONGEST - 2 : STRONGEST);
   const distinctive = lights.filter((light) => light.distinctive && !strong.includes(light)).slice(0, MOST_DISTINCTIVE);
@@ -106,9 +113,21 @@ export function placeLabels(view, { serif, sans, scale }, reserved, { lights = [
     const at = place && view.project(place);
     return at && view.shows(at) ? [{ word, at, light: lights.find((light) => light.word === word) }] : [];
   });
-  // Labels keep off the lights themselves.
-  const taken = [...reserved, ...wanted.map(({ at }) => ({ x: at.x, y: at.y - 5, width: 0, height: 10 }))];
+  // Labels keep off the lights themselves, and off the names of the regions that they light.
+  const lit = names.filter(
+    ({ isRegion, at }) =>
+      isRegion && wanted.some((word) => Math.hypot(word.at.x - at.x, word.at.y - at.y) < NEARBY * scale),
+  );
+  const taken = [
+    ...reserved,
+    ...lit.map(({ box }) => box),
+    ...wanted.map(({ at }) => ({ x: at.x, y: at.y - 5, width: 0, height: 10 })),
+  ];
 
+  // A narrow pane has its free room above and below the map.
+  const distances = (view.height > 1.2 * view.width ? [85, 120, 155, 190, 50] : [30, 52, 78, 110, 150]).map(
+    (distance) => distance * scale,
+  );
   /** @type {WordLabel[]} */
   const words = wanted.flatMap(({ word, at, light }) => {
     const kind = light?.distinctive ? "distinctive" : light && strong.includes(light) ? "strong" : "chosen";
@@ -116,7 +135,6 @@ export function placeLabels(view, { serif, sans, scale }, reserved, { lights = [
     const size = 2 * Math.round((scale * (14 + 16 * emphasis(light?.p ?? 0))) / 2);
     const caption = light ? captionOf(light, showLayer) : "";
     const width = textWidth(text, `${size}px ${serif}`) + textWidth(caption, `${small}px ${sans}`) + 14;
-    const distances = [30, 52, 78, 110].map((distance) => distance * scale);
     const box = claim(view, at, Math.ceil(width), Math.round(size * 1.2) + 2, distances, taken);
     return box ? [{ word, text, caption, kind, size, at, box }] : [];
   });

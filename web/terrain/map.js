@@ -147,7 +147,7 @@ export function mapPainter(store) {
 
     if (!labelsChanged(view, ink, scenes, presenting, word, pins)) return;
     const { lettering, reserved, names } = layoutFor(view, presenting);
-    const options = { chosen: chosenWords(store), showLayer: store.state.layer === null };
+    const options = { names, chosen: chosenWords(store), showLayer: store.state.layer === null };
     scenes.forEach((scene, side) => {
       const labels = placeLabels(view, lettering, reserved, scene, options);
       panes[side].marks.replaceChildren(marksOf(view, lettering, ink, scene, { names, ...labels }));

@@ -5,7 +5,7 @@ import { counted, percent } from "../views/format.js";
 
 /** @type {(hello: Hello, layer: number | null) => string} */
 export function layerName({ n_layers }, layer) {
-  return layer === null ? "all layers" : layer === n_layers - 1 ? `output (layer ${layer})` : `layer ${layer}`;
+  return layer === null ? "all layers" : layer === n_layers - 1 ? "the output" : `layer ${layer}`;
 }
 
 /** @param {Measure} measure */

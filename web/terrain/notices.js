@@ -1,0 +1,57 @@
+// What the terrain says when the map, or something that would light it, is missing.
+/** @import { App } from "../main.js" */
+/** @import { Store } from "../state/store.js" */
+/** @import { Scene } from "./lights.js" */
+import { hasSource } from "../state/questions.js";
+import { h, setText } from "../views/dom.js";
+import { gapsOf } from "./wording.js";
+
+/** @type {(store: Store, scene: Scene) => string} */
+export function noteOn(store, scene) {
+  const { cursor, preferences, layer, refusal } = store.state;
+  const { optics, lights } = scene;
+  if (!cursor) return "";
+  if (layer !== null && !optics.layers.all.includes(layer)) return `This lens does not read layer ${layer}.`;
+  const coming = store.canAsk(optics.lens) && hasSource(cursor.turn) && refusal?.question?.type !== "read";
+  if (!lights && coming) return store.busy ? "This is read once the reply is done." : "Reading…";
+  if (!lights) return `${optics.at(cursor) ? "This layer" : "This lens"} was not recorded at this token.`;
+  const fewLayers = !coming && layer !== null && !optics.cells(cursor, "all");
+  return [
+    !lights.length && (preferences.unspokenOnly ? "No unspoken words here." : "No words were recorded here."),
+    fewLayers && `Only ${optics.layers.shown.length} layers were recorded at this token.`,
+    ...gapsOf({ ...scene, whole: scene.whole || coming }),
+    store.optics.vocabulary !== "english" && "The map has English words only.",
+  ]
+    .filter(Boolean)
+    .join(" ");
+}
+
+/** Stands in for a map that is not there: why not, or how far its build has come. @param {App} app */
+export function absenceNotice({ store, asker }) {
+  const message = h("p", { role: "status" });
+  const bar = h("progress", { ariaLabel: "Progress" });
+  const retry = h("button", { className: "outlined" }, "Try again");
+  retry.onclick = () => {
+    store.update({ refusal: null, notice: null, terrainStatus: null });
+    asker.ask({ type: "terrain" });
+  };
+
+  function render() {
+    const { hasModel, busy } = store;
+    const { refusal, terrainStatus } = store.state;
+    const failure = refusal?.question?.type === "terrain" && refusal.error.message;
+    const reason = !hasModel
+      ? "The terrain was not recorded in this session. With the model running, opening this view adds it."
+      : failure || (busy && !terrainStatus && "The terrain comes once the reply is done.");
+    setText(
+      message,
+      reason || "Mapping the model's words. This is done once for each model, and you can chat meanwhile.",
+    );
+    bar.hidden = !!reason;
+    retry.hidden = !hasModel || !failure;
+    if (terrainStatus?.progress) bar.value = terrainStatus.progress;
+    else bar.removeAttribute("value");
+  }
+
+  return { element: h("div", { className: "absent" }, message, bar, retry), render };
+}
