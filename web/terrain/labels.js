@@ -17,7 +17,7 @@ const STRONGEST = 5;
 /** The area of a pane, in pixels, under which it has fewer labels. */
 const CRAMPED = 130_000;
 const MOST_DISTINCTIVE = 4;
-const NEARBY = 32;
+const NEARBY = 45;
 const MOST_STEPS = 7;
 export const SMALL = 11;
 const PIXELS_FOR_A_REGION = 11_000;

@@ -12,8 +12,8 @@ import { SMALL } from "./labels.js";
 import { paintGlow, showImage } from "./relief.js";
 
 const FADE_MS = 150;
-/** The most pixels that the glow is worked out for. */
-const GLOW_PIXELS = 110_000;
+/** The most pixels that the glow is worked out for while it changes, and once it stays. */
+const GLOW_PIXELS = { changing: 110_000, staying: 600_000 };
 const GUESTS_NAMED = 4;
 
 export class Pane {
@@ -48,10 +48,11 @@ export class Pane {
     if (lights !== this.#fade.to) this.#fade = { from: this.#fade.to, to: lights, start: now };
     const done = fades ? Math.min(1, (now - this.#fade.start + 16) / FADE_MS) : 1;
     if (done === 1) this.#fade.start = -Infinity;
-    if (this.#glowChanged(ground, lights, ramp, done)) {
+    const pixels = done === 1 && this.store.state.mode === "paused" ? GLOW_PIXELS.staying : GLOW_PIXELS.changing;
+    if (this.#glowChanged(ground, lights, ramp, done, pixels)) {
       /** @type {(lights: Light[], share: number) => Light[]} */
       const dimmed = (lights, share) => lights.map((light) => ({ ...light, p: light.p * share }));
-      const stride = Math.ceil(Math.sqrt((ground.width * ground.height) / GLOW_PIXELS));
+      const stride = Math.ceil(Math.sqrt((ground.width * ground.height) / pixels));
       const blend = [...dimmed(this.#fade.from, 1 - done), ...dimmed(lights, done)];
       showImage(this.#glow, paintGlow(ground, blend, ramp, stride));
     }
