@@ -66,14 +66,20 @@ export const pathsFigure = {
     const { pins, depth, measure } = store.state;
     if (!pins.length) return "Watch a word first, under Paths.";
     const [here, along] = [layerChart(store, cursor), tokenChart(store, cursor)];
-    const absent = here.series.filter(({ path }) => !path.points.length);
-    if (absent.length === here.series.length) return absenceLabel(store, cursor.turn, lenses[0], pins.join(", "));
+    // A word that was watched only in other turns has no part in this figure.
+    const drawn = new Set(
+      [...here.series, ...along.series].flatMap(({ word, path }) => (path.points.length ? [word] : [])),
+    );
+    const absent = here.series.filter(({ word, path }) => drawn.has(word) && !path.points.length);
+    if (!drawn.size) return absenceLabel(store, cursor.turn, lenses[0], pins.join(", "));
 
     const byLayer = chartBlock(`Through the layers, after ${quotedToken(cursor)}`, "layer", here);
     const byToken = chartBlock("Through the tokens, at each one's best layer", "token", along);
     const ink = colour("text");
     const keys = [
-      ...pins.map((word, index) => lineKey(clip(word, WIDTH / 2), { stroke: colour(`series-${index}`) })),
+      ...pins.map(
+        (word, index) => drawn.has(word) && lineKey(clip(word, WIDTH / 2), { stroke: colour(`series-${index}`) }),
+      ),
       ...(lenses.length > 1 ? lenses : []).map((optics, side) =>
         lineKey(lensName(session, optics), { stroke: ink, "stroke-dasharray": side > 0 && DASHES }),
       ),
@@ -81,7 +87,7 @@ export const pathsFigure = {
       dotKey("peaks in probability", { fill: ink }, 4.5),
       measure === "rank" && boxKey("top ten", { fill: TOP_TEN, stroke: "#d8d8d8" }),
     ];
-    const split = pins.flatMap((word) => {
+    const split = [...drawn].flatMap((word) => {
       const spelling = spellingOf(session, word);
       return spelling?.split ? [`“${word}” ${spellingLabel(spelling)}.`] : [];
     });

@@ -10,6 +10,7 @@ import { placeLabels, placeNames, SMALL } from "../terrain/labels.js";
 import { DISTINCTIVE_RATIO, scenesOf } from "../terrain/lights.js";
 import { marksOf } from "../terrain/marks.js";
 import { terrainNeeds } from "../terrain/needs.js";
+import { whyNoMap } from "../terrain/notices.js";
 import { chosenWords, outlook } from "../terrain/outlook.js";
 import { castGround, glowOpacity, paintGlow, paintGround, showImage } from "../terrain/relief.js";
 import { gapsOf, layerName, measuresOf } from "../terrain/wording.js";
@@ -81,8 +82,7 @@ export const terrainFigure = {
   draw(subject) {
     const { store, session, cursor } = subject;
     const { layer } = store.state;
-    if (!session.terrain)
-      return store.hasModel ? "The terrain is being built…" : "The terrain was not recorded in this session.";
+    if (!session.terrain) return whyNoMap(store) || "The terrain is being built…";
     const atlas = atlasOf(session.terrain);
     const scenes = scenesOf(store, atlas);
     const lenses = scenes.map(({ optics }) => optics);

@@ -11,7 +11,7 @@ import { memo } from "../state/memo.js";
 export const MAP_SIDE = 1000;
 /** The highest summit, in the map's units. */
 export const SUMMIT = 100;
-export const CELLS = 500;
+const CELLS = 500;
 const CELL = MAP_SIDE / CELLS;
 /** The kernel is a blend of Gaussians: widths in bandwidths, and weights. They give ranges, mountains and crags. */
 const KERNEL = [

@@ -26,6 +26,17 @@ export function noteOn(store, scene) {
     .join(" ");
 }
 
+/** @param {Store} store */
+const failureOf = ({ state: { refusal } }) => (refusal?.question?.type === "terrain" ? refusal.error.message : "");
+
+/** Empty while the map is being built. @param {Store} store */
+export function whyNoMap(store) {
+  if (!store.hasModel) return "The terrain was not recorded in this session. It takes the model to build one.";
+  return (
+    failureOf(store) || (store.busy && !store.state.terrainStatus ? "The terrain comes once the reply is done." : "")
+  );
+}
+
 /** Stands in for a map that is not there: why not, or how far its build has come. @param {App} app */
 export function absenceNotice({ store, asker }) {
   const message = h("p", { role: "status" });
@@ -37,18 +48,14 @@ export function absenceNotice({ store, asker }) {
   };
 
   function render() {
-    const { hasModel, busy } = store;
-    const { refusal, terrainStatus } = store.state;
-    const failure = refusal?.question?.type === "terrain" && refusal.error.message;
-    const reason = !hasModel
-      ? "The terrain was not recorded in this session. With the model running, opening this view adds it."
-      : failure || (busy && !terrainStatus && "The terrain comes once the reply is done.");
+    const { terrainStatus } = store.state;
+    const reason = whyNoMap(store);
     setText(
       message,
       reason || "Mapping the model's words. This is done once for each model, and you can chat meanwhile.",
     );
     bar.hidden = !!reason;
-    retry.hidden = !hasModel || !failure;
+    retry.hidden = !store.hasModel || !failureOf(store);
     if (terrainStatus?.progress) bar.value = terrainStatus.progress;
     else bar.removeAttribute("value");
   }

@@ -1,7 +1,7 @@
 // The bar under the map, which holds a token and moves through its layers.
 /** @import { Store } from "../state/store.js" */
 import { svg } from "../figures/svg.js";
-import { h, setPressed, setText } from "../views/dom.js";
+import { byId, h, setPressed, setText } from "../views/dom.js";
 import { columnAt, terrainOptics } from "./lights.js";
 import { layerName } from "./wording.js";
 
@@ -70,6 +70,7 @@ export function sweepBar(store) {
   play.onclick = toggle;
   all.onclick = () => show(-1);
   slider.oninput = slider.onclick = () => show(slider.valueAsNumber);
+  byId("share").addEventListener("opening", stop); // Its link and its figure are of the layer on show.
   store.subscribe(() => {
     if (store.state.mode !== "paused" || store.view !== "terrain") stop();
   });
