@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from sublens.editing.choices import Choices
 from sublens.editing.editor import Editor
 from sublens.lens.lens import Lens
 from sublens.model.anatomy import Model
@@ -26,7 +27,7 @@ class Workbench:
         self.speller = Speller(model, self.vocabulary, self.lexicons.english)
         self.lenses = Lenses(model, lens, second_lens, layers)
         self.readout = self.lenses.readout("main")
-        self.editor = Editor(model, lens, self.speller)
+        self.editor = Editor(model, lens, self.speller, Choices(model, self.speller, self.lexicons, self.readout))
         self.contexts = ContextPool(model)
         self.pacing = Pacing(model)
         self.tuner = Tuner(model)

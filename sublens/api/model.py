@@ -62,6 +62,7 @@ class LensedModel:
         raw: bool = False,
         system: str | None = None,
         last: bool = False,
+        skip_opening: bool = False,
         watch: str | Iterable[str] = (),
         words: int = 5,
         controls: int = 5,
@@ -70,7 +71,7 @@ class LensedModel:
         from sublens.batch.running import run_job
 
         everywhere = [watch] if isinstance(watch, str) else list(watch)
-        job = Job(prompts_in(prompts), raw, system, last, everywhere, words, controls)
+        job = Job(prompts_in(prompts), raw, system, last, everywhere, words, controls, skip_opening)
         with self.progress() as progress:
             groups = run_job(job, self.instrument, progress=progress)
             return data_frame((row for group in groups for row in group), job.columns)

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from sublens.session.answers import AnswerEffect, Damage
+from sublens.session.wording import describe_share
 
 _DAMAGE_NATS = 0.3
 _LOOP_TOKENS = 8  # So many in a row, with at most two different ones, are a loop.
@@ -39,7 +40,6 @@ def _change(answer: AnswerEffect) -> float:
 
 def _describe(answer: AnswerEffect) -> str:
     word = answer.spelling.word.lstrip("␣") or answer.spelling.word
-    reach = " to ".join(dict.fromkeys(f"{bound(answer.controls):.1%}" for bound in (min, max)))
-    return (
-        f'"{word}" goes from {answer.clean:.1%} to {answer.edited:.1%}. Random edits of equal norm leave it at {reach}'
-    )
+    reach = " to ".join(dict.fromkeys(describe_share(bound(answer.controls)) for bound in (min, max)))
+    clean, edited = describe_share(answer.clean), describe_share(answer.edited)
+    return f'"{word}" goes from {clean} to {edited}. With random edits of equal norm it is {reach}'

@@ -4,6 +4,7 @@ import hashlib
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from sublens.batch.openings import shared_openings
 from sublens.batch.prompts import Prompt
 from sublens.errors import SublensError
 from sublens.session.checking import checked
@@ -16,7 +17,7 @@ MAX_COPIED_COLUMNS = 200
 LOGIT_FIELDS = ("best_rank", "best_p", "best_layer", "ignition_layer")
 
 _WORD = ("word", *Peak._fields, "best_token", *(f"logit_{name}" for name in LOGIT_FIELDS))
-_ABOUT_WORD = ("watched", "in_prompt", "tracked")
+_ABOUT_WORD = ("watched", "in_prompt", "in_opening", "tracked")
 _ANSWER = ("answer", "answer_rank", "answer_p")
 _EDITS = ("edits", "clean_next", "clean_p", "control_p_min", "control_p_max", "verdict")
 _RESERVED = {"line", "prompt", *_WORD, *_ABOUT_WORD, "next", "next_p", *_ANSWER, *_EDITS, "note", "error", "check"}
@@ -34,6 +35,8 @@ class Job:
     words: int = 5
     """How many of its strongest words a prompt gets if it has none to watch."""
     controls: int = 5
+    skip_opening: bool = False
+    """Reading starts where a prompt differs from all those that watch other words."""
 
     def __post_init__(self) -> None:
         checked(AskWatch, turn="", words=self.watch)
@@ -54,6 +57,10 @@ class Job:
         has_answers = any(prompt.answer for prompt in self.prompts)
         results = [*_WORD, *_ABOUT_WORD, "next", "next_p", *_ANSWER * has_answers, *_EDITS * has_edits]
         return ["line", "prompt", *results, "note", "error", *self._copied.values()]
+
+    @cached_property
+    def shared_openings(self) -> dict[str, int]:
+        return shared_openings(self.prompts)
 
     def words_of(self, prompt: Prompt) -> list[str]:
         return list(dict.fromkeys([*prompt.watch, *self.watch]))

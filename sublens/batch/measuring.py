@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 
 import torch
 
@@ -36,6 +37,8 @@ class Trial:
     tokens: Tokens
     pieces: list[str]
     resolved: Resolved
+    own: int
+    """The first position after the opening that it shares with prompts that watch other words."""
 
 
 class Measurer:
@@ -55,8 +58,13 @@ class Measurer:
         system = [] if job.system is None else [{"role": "system", "content": job.system}]
         text = {"prompt": prompt.text} if job.raw else {"messages": [*system, {"role": "user", "content": prompt.text}]}
         encoded = self._instrument.format.encode(checked(Chat, **text))
-        tokens = Tokens(encoded.ids, len(encoded.ids) - 1 if job.last else encoded.message.start)
-        return Trial(prompt, tokens, encoded.pieces, self.bench.editor.resolve(prompt.edits))
+        lengths = accumulate(len(encoded.pieces[pos]) for pos in encoded.message)
+        opening, last = job.shared_openings[prompt.text], len(encoded.ids) - 1
+        own = encoded.message.start + (sum(length <= opening for length in lengths) if opening else 0)
+        tokens = Tokens(
+            encoded.ids, last if job.last else min(own, last) if job.skip_opening else encoded.message.start
+        )
+        return Trial(prompt, tokens, encoded.pieces, self.bench.editor.resolve(prompt.edits), own)
 
     def rows(self, trials: Sequence[Trial], residuals: Sequence[torch.Tensor]) -> list[list[Row]]:
         """`residuals` is [positions, layers, d_model] for each trial."""
@@ -82,6 +90,7 @@ class Measurer:
                 **{f"logit_{name}": getattr(beside, name) for name in LOGIT_FIELDS},
                 "watched": int(bool(watched)),
                 "in_prompt": int(_is_in(spelling.word, prompt.text)),
+                "in_opening": int(peak.ignition_pos is not None and peak.ignition_pos < trial.own),
                 "tracked": describe_tracked(spelling),
                 "note": " ".join(filter(None, [describe_split(spelling), *notes])) or None,
                 **shared,

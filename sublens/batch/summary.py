@@ -11,7 +11,7 @@ from sublens.session.tables import Row
 
 SUMMARY = (
     *("run", "lens", "words", "hit_rate", "top_1_rate", "median_rank", "median_ignition_layer"),
-    *("both_hit", "median_ignition_of_both", "in_prompt", "answers", "answers_right"),
+    *("both_hit", "median_ignition_of_both", "in_prompt", "in_opening", "answers", "answers_right"),
 )
 _PREFIXES = {"main": "", "logit": "logit_"}
 
@@ -25,6 +25,7 @@ class _Found(NamedTuple):
 class _Tally:
     words: list[dict[str, _Found]] = field(default_factory=list)
     in_prompt: int = 0
+    in_opening: int = 0
     is_right: dict[object, bool] = field(default_factory=dict)
     """By prompt, since each of its words repeats its answer."""
 
@@ -39,6 +40,7 @@ def summary_rows(results: Iterable[Mapping[str, Any]]) -> list[Row]:
         run = "edited" if row.get("edits") else "clean"
         if _number(row["watched"]):
             tallies[run].in_prompt += int(row["in_prompt"])
+            tallies[run].in_opening += int(row["in_opening"])
             tallies[run].words.append(
                 {
                     lens: _Found(int(row[f"{prefix}best_rank"]), _number(row[f"{prefix}ignition_layer"]))
@@ -55,7 +57,7 @@ def _row(run: str, lens: str, tally: _Tally) -> Row:
     both = [word for word in tally.words if all(found.ignition is not None for found in word.values())]
     rates = (round(sum(rank <= k for rank in ranks) / len(ranks), 4) if ranks else None for k in (IGNITION_RANK, 1))
     ignition, ignition_of_both = (_median(word[lens].ignition for word in among) for among in (tally.words, both))
-    counts = (tally.in_prompt, len(tally.is_right), sum(tally.is_right.values()))
+    counts = (tally.in_prompt, tally.in_opening, len(tally.is_right), sum(tally.is_right.values()))
     cells = (run, lens, len(ranks), *rates, _median(ranks), ignition, len(both), ignition_of_both, *counts)
     return dict(zip(SUMMARY, cells, strict=True))
 

@@ -22,6 +22,9 @@ def batch(
     raw: Raw = False,
     system: System = None,
     last: Annotated[bool, Option("--last", help="Read only each prompt's last token.")] = False,
+    skip_opening: Annotated[
+        bool, Option("--skip-opening", help="Read from where a prompt differs from those that watch other words.")
+    ] = False,
     watch: Watch = None,
     words: Annotated[int, Option(min=1, max=64, help="Strongest words listed for a prompt with none to watch.")] = 5,
     controls: Controls = 5,
@@ -42,7 +45,7 @@ def batch(
         raise SublensError("A batch sets one lens beside the logit lens. For another, run it again with that --lens.")
     prompts = read_prompts(table, encoding)
     everywhere = [word for given in watch or [] for word in words_in(given)]
-    job = Job(prompts, raw=raw, system=system, last=last, watch=everywhere, words=words, controls=controls)
+    job = Job(prompts, raw, system, last, everywhere, words, controls, skip_opening)
     check_destination(out, [".csv"])
     summary = out.with_suffix(".summary.csv")
     for path in (out, summary):

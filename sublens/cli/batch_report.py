@@ -21,7 +21,8 @@ _LISTED_ERRORS = 10
 
 def report_summary(job: Job, results: ResultsFile, hello: Hello, path: Path) -> None:
     assert hello.lens
-    read = f"{'the last token' if job.last else 'every token'} of each {'raw text' if job.raw else 'chat message'}"
+    which = "the last token" if job.last else "what follows the shared opening" if job.skip_opening else "every token"
+    read = f"{which} of each {'raw text' if job.raw else 'chat message'}"
     layers = " ".join(map(str, hello.layers))
     provenance = [hello.model, hello.revision, hello.lens.source, hello.lens.sha256, layers, read]
     rows = summary_rows(results.rows())
@@ -59,6 +60,11 @@ def _describe(ours: Row, logit: Row, kind: str) -> str:
         lines.append(table([[f"{ours['words']} watched, {ours['run']}", kind, "logit"], *rows]))
     if ours["in_prompt"]:
         lines.append(f"{ours['in_prompt']} of these words are in their own prompt, and may be only its echo.")
+    if ours["in_opening"]:
+        lines.append(
+            f"{ours['in_opening']} ignite in an opening that prompts about other words share, so any such word might. "
+            "--skip-opening reads only what follows it."
+        )
     if ours["answers"]:
         lines.append(
             f"The answer is the next token for {ours['answers_right']} of {ours['answers']} {ours['run']} prompts."

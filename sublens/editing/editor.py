@@ -6,16 +6,17 @@ from typing import NamedTuple
 
 import torch
 
+from sublens.editing.choices import Choices
 from sublens.editing.directions import Directions
 from sublens.editing.edits import Edit, Edits
 from sublens.editing.yardstick import Yardstick
 from sublens.errors import SublensError
-from sublens.lens.layers import describe_layers
 from sublens.lens.lens import Lens
 from sublens.model.anatomy import Model
 from sublens.model.shift import Shift
 from sublens.reading.spelling import Speller
 from sublens.session.record import Intervention
+from sublens.session.wording import describe_layers
 
 STRENGTHS = {"swap": 1.0, "steer": 0.01, "ablate": 1.0}
 _BAND = (0.38, 0.92)  # The depths of the workspace, after Gurnee et al.
@@ -29,9 +30,10 @@ class Resolved(NamedTuple):
 
 
 class Editor:
-    def __init__(self, model: Model, lens: Lens, speller: Speller) -> None:
+    def __init__(self, model: Model, lens: Lens, speller: Speller, choices: Choices) -> None:
         self._model = model
         self._speller = speller
+        self._choices = choices
         self._is_logit_lens = lens.info.kind == "logit"
         self.directions = Directions(model, lens)
         last = max(model.n_blocks - 1, 1)
@@ -48,7 +50,7 @@ class Editor:
         filled, stack = [], []
         for intervention in interventions or []:
             words = [intervention.word, *([intervention.to] if intervention.to else [])]
-            ids = [self._speller.one_token(word) for word in words]
+            ids = [self._token(word) for word in words]
             if len(set(ids)) < len(ids):
                 raise SublensError(f'"{words[0]}" and "{words[1]}" are the same token, so there is nothing to swap.')
             filled.append(self._filled(intervention, ids))
@@ -74,6 +76,11 @@ class Editor:
             for edit in interventions
             if (edit.from_pos or 0) >= length
         ]
+
+    def _token(self, word: str) -> int:
+        if (id_ := self._speller.one_token(word)) is None:
+            raise self._choices.refusal(word)
+        return id_
 
     def _filled(self, edit: Intervention, ids: list[int]) -> Intervention:
         layers = sorted(set(edit.layers or self.band))

@@ -1,10 +1,10 @@
 """What `--layers` means."""
 
 from collections.abc import Sequence
-from itertools import groupby
 
 from sublens.errors import SublensError
 from sublens.lens.lens import Lens
+from sublens.session.wording import describe_layers
 
 DEPTHS = (0.12, 0.25, 0.35, 0.45, 0.55, 0.65, 0.75, 0.85, 0.93)
 
@@ -35,9 +35,3 @@ def parse_layers(spec: str, everything: Sequence[int]) -> list[int]:
     if not parts or not all(part.isdecimal() for part in parts):
         raise SublensError(f"--layers takes block numbers such as 8,16,24, or all. It cannot read {spec!r}.")
     return sorted({int(part) for part in parts})
-
-
-def describe_layers(layers: Sequence[int]) -> str:
-    """Sorted layers with their runs joined, such as `0 to 28, 30`."""
-    runs = [[layer for _, layer in run] for _, run in groupby(enumerate(layers), lambda pair: pair[1] - pair[0])]
-    return ", ".join(f"{run[0]} to {run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs)

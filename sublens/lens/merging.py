@@ -6,9 +6,9 @@ from sublens.errors import SublensError
 from sublens.lens.catalog import same_model
 from sublens.lens.fetch import fetch_lens
 from sublens.lens.files import LensFile, read_lens_file
-from sublens.lens.layers import describe_layers
 from sublens.lens.resolve import kind_of
 from sublens.progress import Progress, ignore_progress
+from sublens.session.wording import describe_layers
 
 
 def merge_lenses(specs: list[str], progress: Progress = ignore_progress) -> LensFile:

@@ -1,11 +1,10 @@
 """From a word as somebody typed it to the tokens that stand for it."""
 
-import difflib
 import re
 from collections import defaultdict
 from functools import cached_property
 
-from sublens.errors import NotOneTokenError, SublensError
+from sublens.errors import SublensError
 from sublens.lens.scoring import spellings
 from sublens.model.anatomy import Model
 from sublens.model.vocabulary import Vocabulary
@@ -13,7 +12,6 @@ from sublens.reading.words import UNSPACED_SCRIPT
 from sublens.session.record import Spelling
 
 _WRITTEN_OUT = re.compile(r"[␣↵⇥]|<(0x|U\+|id )\w+>")  # As `Vocabulary.visible` writes them.
-_CHOICES = 6
 
 
 class Speller:
@@ -33,11 +31,8 @@ class Speller:
     def spelling_of(self, word: str, ids: list[int]) -> Spelling:
         return Spelling(word=word, tracked=self._visible(ids))
 
-    def one_token(self, word: str) -> int:
-        """The commonest spelling that starts a word. Capitals that were typed are kept."""
-        ids = self._single_tokens(word)
-        if not ids:
-            raise self._not_one_token(word)
+    def one_token(self, word: str) -> int | None:
+        """The commonest spelling that starts a word, if there is one. Capitals that were typed are kept."""
         typed = word.strip()
 
         def preference(id_: int) -> tuple[bool, bool, int]:
@@ -45,7 +40,7 @@ class Speller:
             # Tokenizers number their tokens from the commonest.
             return not text.startswith(" "), typed != typed.lower() and text.strip() != typed, id_
 
-        return min(ids, key=preference)
+        return min(self._single_tokens(word), key=preference, default=None)
 
     def _single_tokens(self, word: str) -> list[int]:
         if _WRITTEN_OUT.search(word) and word in self._by_visible_name:
@@ -63,19 +58,6 @@ class Speller:
         if not ids or self._model.tokenizer.unk_token_id in ids:
             raise SublensError(f'This model has no tokens for "{word}".')
         return ids
-
-    def _not_one_token(self, word: str) -> NotOneTokenError:
-        split = self._split(word)
-        parts = [part for part in word.split() if self._single_tokens(part)]
-        alike = difflib.get_close_matches(word.strip().lower(), self._by_word, n=_CHOICES, cutoff=0.5)
-        commonest = [self._vocabulary.bytes_of(min(self._by_word[match])).decode().strip() for match in alike]
-        choices = list(dict.fromkeys([*parts, *commonest]))[:_CHOICES] or self._visible(split[:_CHOICES])
-        return NotOneTokenError(
-            f'"{word}" is {len(split)} tokens to this model ({" | ".join(self._visible(split))}), and an edit needs '
-            f"the direction of one. The nearest that are one token: {', '.join(choices)}.",
-            word,
-            choices,
-        )
 
     def _encode(self, text: str) -> list[int]:
         ids = self._model.tokenizer.encode(text, add_special_tokens=False)

@@ -1,6 +1,7 @@
 """Edits, layers and spellings in a few words, for a table's cell or a terminal's line."""
 
 from collections.abc import Iterable, Sequence
+from itertools import groupby
 
 from sublens.session.record import Intervention, Spelling
 
@@ -20,19 +21,24 @@ def describe_split(spelling: Spelling) -> str | None:
     return f'"{spelling.word}" is not one token ({" + ".join(spelling.split)}), so only its start is tracked.'
 
 
+def describe_layers(layers: Sequence[int]) -> str:
+    """Sorted layers with their runs joined, such as `0 to 28, 30`."""
+    runs = [[layer for _, layer in run] for _, run in groupby(enumerate(layers), lambda pair: pair[1] - pair[0])]
+    return ", ".join(f"{run[0]} to {run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs)
+
+
+def describe_share(p: float) -> str:
+    return "under 0.1%" if p < 0.001 else "over 99.9%" if p > 0.999 else f"{p:.1%}"
+
+
 def _describe_edit(edit: Intervention) -> str:
     scope = []
     if edit.strength is not None:
         scope.append(f"strength {edit.strength:g}")
     if edit.layers:
-        scope.append(f"layers {_describe_band(edit.layers)}")
+        scope.append(f"layers {describe_layers(edit.layers)}")
     if edit.from_pos is not None or edit.to_pos is not None:
         first = 1 if edit.from_pos is None else edit.from_pos
         scope.append(f"positions {first} to {'the end' if edit.to_pos is None else edit.to_pos}")
     what = f"{edit.op} {edit.word}" + ("" if edit.to is None else f" for {edit.to}")
     return f"{what} ({', '.join(scope)})" if scope else what
-
-
-def _describe_band(layers: Sequence[int]) -> str:
-    is_unbroken = len(layers) > 1 and list(layers) == list(range(layers[0], layers[-1] + 1))
-    return f"{layers[0]} to {layers[-1]}" if is_unbroken else " ".join(map(str, layers))

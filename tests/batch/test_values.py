@@ -99,8 +99,23 @@ def test_a_prompt_with_nothing_to_watch_gets_words_that_it_does_not_hold(model):
 def test_the_summary_counts_hits_and_ignitions():
     columns = ["line", "watched", "in_prompt", "best_rank", "ignition_layer", "logit_best_rank", "logit_ignition_layer"]
     rows = [[1, 1, 0, 1, 0, 4, 20], [1, 1, 1, 10, 8, 11, None], [2, 1, 0, 90, None, 50, None], [3, 0, 0, 1, 2, 1, 2]]
-    summary = sublens.summarise(pandas.DataFrame(rows, columns=columns).assign(answer_rank=[1, 1, 2, None]))
+    summary = sublens.summarise(
+        pandas.DataFrame(rows, columns=columns).assign(answer_rank=[1, 1, 2, None], in_opening=0)
+    )
     assert summary.values.tolist() == [
         ["clean", "main", 3, 0.6667, 0.3333, 10, 4, 1, 0, 1, 2, 1],
         ["clean", "logit", 3, 0.3333, 0, 11, 20, 1, 20, 1, 2, 1],
     ]
+
+
+def test_an_opening_that_prompts_about_other_words_share_is_marked_or_skipped(model):
+    texts = ["The capital of France is", "The capital of Italy is", "The capital of Italy was", "Rivers run"]
+    early = model.read(texts[0]).grid(to_pos=1).query("kind == 'top'").sort_values("p")["word"].iloc[-1]
+    rows = [{"prompt": text, "watch": word} for text, word in zip(texts, [early, "Rome", "Rome", early], strict=True)]
+    marked = model.batch(rows, raw=True)
+    assert (marked["in_opening"][0], marked["in_opening"][3]) == (1, 0)
+    assert sublens.summarise(marked)["in_opening"][0] == marked["in_opening"].sum()
+    skipped = model.batch(rows, raw=True, skip_opening=True)
+    assert not skipped["in_opening"].any()
+    for line, first in enumerate([3, 3, 3, 0]):
+        assert_same(skipped[line : line + 1], model.read(texts[line]), from_pos=first)

@@ -11,11 +11,12 @@ from hypothesis import strategies as st
 from sublens.errors import SublensError
 from sublens.lens import cache
 from sublens.lens.catalog import Address, best_published, catalog, same_model
-from sublens.lens.layers import choose_layers, describe_layers
+from sublens.lens.layers import choose_layers
 from sublens.lens.lens import Lens, logit_lens
 from sublens.lens.resolve import resolve_lens
 from sublens.lens.shelf import shelved_lenses
 from sublens.model.loading import load_model
+from sublens.session.wording import describe_layers
 from tests.support.lenses import random_matrices, save_reference_form
 from tests.support.tiny import save_tiny_model
 
