@@ -5,7 +5,6 @@
 import { momentAt } from "../state/comparison.js";
 import { changes } from "../state/memo.js";
 import { hasSource } from "../state/questions.js";
-import { emphasis } from "../state/readout.js";
 import { byId, fill, h, setText } from "./dom.js";
 import {
   absenceLabel,
@@ -19,7 +18,7 @@ import {
 import { resultPicker } from "./results.js";
 
 /** @param {number} p */
-const along = (p) => `${emphasis(p) * 100}%`;
+const along = (p) => `${p * 100}%`;
 
 /** @param {AnswerEffect} answer */
 function plot({ clean, edited, controls }) {
