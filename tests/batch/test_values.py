@@ -103,8 +103,8 @@ def test_the_summary_counts_hits_and_ignitions():
         pandas.DataFrame(rows, columns=columns).assign(answer_rank=[1, 1, 2, None], in_opening=0)
     )
     assert summary.values.tolist() == [
-        ["clean", "main", 3, 0.6667, 0.3333, 10, 4, 1, 0, 1, 2, 1],
-        ["clean", "logit", 3, 0.3333, 0, 11, 20, 1, 20, 1, 2, 1],
+        ["clean", "main", 3, 0.6667, 0.3333, 10, 4, 1, 0, 1, 0, 2, 1],
+        ["clean", "logit", 3, 0.3333, 0, 11, 20, 1, 20, 1, 0, 2, 1],
     ]
 
 
