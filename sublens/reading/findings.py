@@ -26,16 +26,23 @@ class Findings:
     watchlist: Watchlist | None = None
 
     def of(self, logits: torch.Tensor) -> list[dict[str, Any]]:
-        """Each position's fields, from [positions, rows, vocabulary]. For the grid, the last block's row is last."""
-        log_probabilities = torch.log_softmax(logits if self.grid else logits[:, : len(self.layers)], dim=-1)
+        """Each position's fields, from [positions, rows, vocabulary]. For the grid, the last block's row is last.
+
+        It works in place, as fresh memory of this size costs more than the arithmetic. That spoils the layers' rows,
+        and only shifts one after them by a constant.
+        """
+        log_probabilities = torch.log_softmax(logits, dim=-1, out=logits)
         by_layer = log_probabilities[:, : len(self.layers)]
-        tokens = self.lexicons[self.vocabulary].likeliest(by_layer, TOKENS_FOR_TOP if self.grid else TOKENS_PER_LAYER)
-        columns: dict[str, list[Any]] = {"thoughts": [self._thoughts(position) for position in tokens]}
-        if self.grid:
-            columns["cells"] = [[top_words(layer) for layer in position] for position in tokens]
-            columns["next"] = self.lexicons.top_tokens(log_probabilities[:, -1])
+        columns: dict[str, list[Any]] = {}
         if self.watchlist:
             columns["watch"] = self.watchlist.tracks(by_layer)
+        if self.grid:
+            columns["next"] = self.lexicons.top_tokens(log_probabilities[:, -1])
+        # Last, since it masks what the two above read.
+        tokens = self.lexicons[self.vocabulary].likeliest(by_layer, TOKENS_FOR_TOP if self.grid else TOKENS_PER_LAYER)
+        columns["thoughts"] = [self._thoughts(position) for position in tokens]
+        if self.grid:
+            columns["cells"] = [[top_words(layer) for layer in position] for position in tokens]
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
     def _thoughts(self, by_layer: list[list[tuple[str, float]]]) -> list[Thought]:

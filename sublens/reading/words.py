@@ -56,8 +56,8 @@ class Lexicon:
         self._mask[[id_ for id_ in ids if id_ < model.vocab_size]] = 0
 
     def likeliest(self, log_probabilities: torch.Tensor, count: int) -> list[list[list[tuple[str, float]]]]:
-        """From [positions, rows, vocabulary], each row's likeliest tokens and their probabilities."""
-        top, ids = _top_tokens(log_probabilities + self._mask, count)
+        """From [positions, rows, vocabulary], each row's likeliest tokens and their probabilities. Masks the rest."""
+        top, ids = _top_tokens(log_probabilities.add_(self._mask), count)
         # Float32 holds any id exactly, so both leave the device in one copy.
         found = torch.stack([top, ids.float()], dim=-1).cpu()
         if found.isnan().any():

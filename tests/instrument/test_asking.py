@@ -87,6 +87,16 @@ def test_the_grid_holds_the_defined_top_tens_live_and_afterwards(family, rig):
                 assert cell[0][0] == instrument.bench.vocabulary.visible(int(here.argmax()))
 
 
+def test_a_filter_changes_neither_the_next_token_nor_a_watched_one(rig):
+    instrument, _ = rig()
+    english, raw = (
+        run(instrument, SECOND_TURN | {"watch": [","], "vocabulary": name}) for name in ("english", "tokens")
+    )
+    assert [frame["watch"] for frame in frames(english)] == [frame["watch"] for frame in frames(raw)]
+    english, raw = (ask(instrument, "read", raw, layers="all", vocabulary=name) for name in ("english", "tokens"))
+    assert [row["next"] for row in rows(english)] == [row["next"] for row in rows(raw)]
+
+
 def test_reading_again_gives_the_frames_thoughts_and_any_span(rig):
     instrument, _ = rig()
     events = run(instrument, SECOND_TURN)
@@ -123,7 +133,7 @@ def test_other_vocabularies_show_numbers_and_other_scripts(tmp_path):
     everything = torch.zeros(1, 1, instrument.model.vocab_size)
 
     def shown(name):
-        return {word for word, _ in instrument.bench.lexicons[name].likeliest(everything, 512)[0][0]}
+        return {word for word, _ in instrument.bench.lexicons[name].likeliest(everything.clone(), 512)[0][0]}
 
     assert {"蜘蛛", "паук", "7", "345", "spider"} <= shown("words")
     assert not {"。", "of", "ing", "é"} & shown("words")

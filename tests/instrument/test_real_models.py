@@ -18,7 +18,7 @@ def test_readouts_match_those_of_anthropics_library(shared):
     lens = str(shared / "reference" / reference["lens"])
     instrument = start(Options(model=SMOLLM, lens=lens, layers="all", device="cpu", compile=False))
     live_logits, kept = instrument.readout.logits, []
-    instrument.readout.logits = lambda residuals: kept.append(live_logits(residuals)) or kept[-1]
+    instrument.readout.logits = lambda residuals: kept.append(live_logits(residuals)) or kept[-1].clone()
     for case in reference["cases"]:
         kept.clear()
         text = instrument.model.tokenizer.decode(case["input_ids"])
