@@ -16,9 +16,20 @@ MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 LENSES: tuple[LensName, ...] = ("main", "logit")
 
 
-def conversation(questions: list[str], session: Session) -> None:
-    for question in questions:
-        session.chat(question, temperature=0, seed=0)
+def one_turn(question: str, session: Session) -> None:
+    session.chat(question, temperature=0, seed=0)
+
+
+def first_look(session: Session) -> None:
+    """The one that a visitor sees first, so every view has something to show."""
+    for question in (
+        "What language is spoken where the Eiffel Tower stands?",
+        "Is the animal that spins webs an insect?",
+    ):
+        turn = session.chat(question, temperature=0, seed=0, grid=True, watch=["Paris", "spiders"])
+        turn.grid(lens="logit")
+        turn.watch(lens="logit")
+    session.add_terrain()
 
 
 def asking(session: Session) -> None:
@@ -46,12 +57,9 @@ def swapping(session: Session) -> None:
 
 
 DEMOS: dict[str, Callable[[Session], None]] = {
-    "unsaid": partial(
-        conversation,
-        ["What language is spoken where the Eiffel Tower stands?", "Is the animal that spins webs an insect?"],
-    ),
-    "rome": partial(conversation, ["What currency do people use in the city with the Colosseum?"]),
-    "hamlet": partial(conversation, ["Who wrote the play about the Prince of Denmark?"]),
+    "unsaid": first_look,
+    "rome": partial(one_turn, "What currency do people use in the city with the Colosseum?"),
+    "hamlet": partial(one_turn, "Who wrote the play about the Prince of Denmark?"),
     "ask": asking,
     "swap": swapping,
 }

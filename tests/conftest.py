@@ -1,4 +1,5 @@
 import os
+import tempfile
 from functools import cache
 from pathlib import Path
 
@@ -10,14 +11,13 @@ settings.load_profile("seeded")
 
 SHARED = Path(__file__).parents[2] / "shared"
 
+# Before any other conftest imports huggingface_hub: what tests fit and compile stays out of the user's cache.
+ASSETS = tempfile.TemporaryDirectory(prefix="sublens-tests-")
+os.environ["HF_ASSETS_CACHE"] = ASSETS.name
 
-def pytest_configure(config):
-    # Before huggingface_hub is imported: lenses and compiled steps made by tests stay out of the user's cache.
-    import tempfile
 
-    assets = tempfile.TemporaryDirectory(prefix="sublens-tests-")
-    config.add_cleanup(assets.cleanup)
-    os.environ["HF_ASSETS_CACHE"] = assets.name
+def pytest_unconfigure():
+    ASSETS.cleanup()
 
 
 @pytest.fixture(scope="session")
