@@ -1,28 +1,3 @@
-from sublens.api import (
-    LensedModel,
-    Session,
-    SublensError,
-    Turn,
-    ablate,
-    load,
-    load_session,
-    steer,
-    summarise,
-    swap,
-    wrap,
-)
+from sublens.api import *  # noqa: F403
 
 __version__: str
-__all__ = [
-    "LensedModel",
-    "Session",
-    "SublensError",
-    "Turn",
-    "ablate",
-    "load",
-    "load_session",
-    "steer",
-    "summarise",
-    "swap",
-    "wrap",
-]

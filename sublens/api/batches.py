@@ -1,5 +1,6 @@
 """Batches in Python: prompts from a list, a DataFrame or a file, and results as a DataFrame."""
 
+import os
 from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
@@ -22,6 +23,8 @@ def prompts_in(given: Prompts) -> list[Prompt]:
     from pandas import DataFrame
 
     if isinstance(given, str | PathLike):
+        if isinstance(given, str) and not os.path.exists(Path(given).expanduser()):  # noqa: PTH110 - any length
+            raise SublensError(f"There is no file {given[:200]!r}. To read that as a prompt, put it in a list.")
         return read_prompts(Path(given).expanduser())
     if isinstance(given, Mapping):
         raise SublensError("A mapping is one row. Pass a list of them, or a DataFrame.")
@@ -31,4 +34,7 @@ def prompts_in(given: Prompts) -> list[Prompt]:
 
 def summarise(results: "DataFrame") -> "DataFrame":
     """Hit rate and ignition layer under each lens, for a batch's results or any selection of their rows."""
-    return data_frame(summary_rows(records_of(results)), SUMMARY)
+    try:
+        return data_frame(summary_rows(records_of(results)), SUMMARY)
+    except KeyError as missing:
+        raise SublensError(f"The table has no column {missing}. Pass a batch's results with all of theirs.") from None

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack
 from sublens.api.batches import Prompts, prompts_in
 from sublens.api.dataframes import data_frame
 from sublens.api.session import Session
-from sublens.api.settings import TurnSettings
+from sublens.api.settings import TurnSettings, word_list
 from sublens.api.turn import Turn
 from sublens.batch.job import Job
+from sublens.batch.prompts import words_in
 from sublens.options import Options
 from sublens.progress import Progress, ignore_progress
 from sublens.session.events import Hello
@@ -70,7 +71,7 @@ class LensedModel:
         """As `sublens batch`, from texts, mappings, a DataFrame or a file. A row that is bad has its `error`."""
         from sublens.batch.running import run_job
 
-        everywhere = [watch] if isinstance(watch, str) else list(watch)
+        everywhere = words_in(watch) if isinstance(watch, str) else word_list(watch)
         job = Job(prompts_in(prompts), raw, system, last, everywhere, words, controls, skip_opening)
         with self.progress() as progress:
             groups = run_job(job, self.instrument, progress=progress)
@@ -162,4 +163,4 @@ def _text(name: Name | None) -> str | None:
 
 
 def _layers_flag(layers: Iterable[int] | str | None) -> str | None:
-    return layers if layers is None or isinstance(layers, str) else ",".join(map(str, layers))
+    return None if layers is None else ",".join(map(str, word_list(layers)))

@@ -8,7 +8,7 @@ from sublens.errors import SublensError
 from sublens.session.answers import Effect, ReadRow, Sweep
 from sublens.session.checking import checked
 from sublens.session.events import Frame
-from sublens.session.record import LensName, Track, VocabularyName
+from sublens.session.record import Intervention, LensName, Track, VocabularyName
 from sublens.session.requests import Ask, AskEffect, AskRead, AskSweep, AskWatch
 from sublens.session.turns import Layers, RecordedTurn
 
@@ -80,7 +80,7 @@ class Questions:
             and question.pos in (None, sweep.pos)
             and question.from_pos in (None, min(sweep.positions, default=None))
             and question.width in (None, max(map(len, sweep.bands), default=None))
-            and question.interventions in (None, sweep.interventions)
+            and _agree(question.interventions or self._turn.edits, sweep.interventions)
         ]
         return self._measure(question, fitting)
 
@@ -127,3 +127,11 @@ class Questions:
             held = f"{frames[0].pos} to {frames[-1].pos}" if frames[0].pos is not None else "none"
             raise SublensError(f"from_pos and to_pos cover no position of this turn, which has {held}.")
         return steps
+
+
+def _agree(asked: Sequence[Intervention], recorded: Sequence[Intervention]) -> bool:
+    """The recorded edits have their defaults filled in, which those that were asked for may lack."""
+    return len(asked) == len(recorded) and all(
+        edit.model_dump(exclude_none=True).items() <= filled.model_dump().items() and edit.to_pos == filled.to_pos
+        for edit, filled in zip(asked, recorded, strict=True)
+    )

@@ -1,6 +1,7 @@
 """What a turn may be told, and the request that says so."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral
 from typing import Any, TypedDict
 
 from sublens.errors import SublensError
@@ -73,11 +74,23 @@ def request_for(
     return checked(
         Chat,
         **fields,
-        watch=([watch] if isinstance(watch, str) else list(watch or [])) or None,
-        interventions=([edits] if isinstance(edits, Intervention) else list(edits or [])) or None,
+        watch=word_list(watch) or None,
+        interventions=edit_list(edits),
         parent=parent.user.turn if parent else None,
         baseline=baseline,
     )
+
+
+def word_list(given: Any) -> list[Any]:
+    """From one word or any nesting of them. Whatever is no word is left for the request's own check to name."""
+    if isinstance(given, Iterable) and not isinstance(given, str | bytes):
+        return [word for part in given for word in word_list(part)]
+    return [] if given is None else [str(given) if isinstance(given, Integral) else given]
+
+
+def edit_list(given: Any) -> list[Any] | None:
+    is_several = isinstance(given, Iterable) and not isinstance(given, Intervention | Mapping | str)
+    return None if given is None else (list(given) if is_several else [given]) or None
 
 
 def was_raw(turn: RecordedTurn) -> bool:

@@ -7,8 +7,10 @@ from sublens.api import edits as make
 from sublens.api.dataframes import data_frame
 from sublens.api.edits import Scope
 from sublens.api.questions import Questions, View
-from sublens.api.settings import TurnSettings, request_for, settings_of, was_raw
+from sublens.api.settings import TurnSettings, edit_list, request_for, settings_of, was_raw, word_list
+from sublens.errors import SublensError
 from sublens.session import tables
+from sublens.session.comparison import WordShift, parting, word_shifts
 from sublens.session.events import Frame
 from sublens.session.peaks import Peak
 from sublens.session.record import Intervention, VocabularyName
@@ -55,6 +57,11 @@ class Turn:
         """What limits this turn's edits."""
         return self.recorded.user.notes or []
 
+    @property
+    def parts_at(self) -> int | None:
+        """The first position at which this reply differs from that of the turn which it reruns."""
+        return parting(self._baseline(), self.recorded)
+
     def tokens(self) -> "DataFrame":
         """A row for each position."""
         return data_frame(map(tables.place_of, self.frames), tables.PLACE)
@@ -76,7 +83,7 @@ class Turn:
 
     def watch(self, *words: str | Iterable[str], **view: Unpack[View]) -> "DataFrame":
         """Each word's exact probability and rank at every position and layer. With none, those already watched."""
-        layers, tracks = self.questions.watch(_flat(words), view)
+        layers, tracks = self.questions.watch(word_list(words), view)
         spellings = self.recorded.spellings()
         rows = (
             self._place(step) | row | {"tracked": describe_tracked(spellings[word])}
@@ -93,7 +100,7 @@ class Turn:
         """
         if view.get("from_pos") is None and self.frames:
             view["from_pos"] = self.frames[self.recorded.message_start].pos
-        layers, tracks = self.questions.watch(_flat(words), view)
+        layers, tracks = self.questions.watch(word_list(words), view)
         spellings = self.recorded.spellings()
         tokens = {frame.pos: token_of(frame) for frame in self.frames}
         rows = []
@@ -129,12 +136,16 @@ class Turn:
     def ablate(self, word: str, **scope: Unpack[Scope]) -> "Turn":
         return self.rerun(edits=[*self.edits, make.ablate(word, **scope)])
 
+    def compare(self) -> "DataFrame":
+        """The words gained and lost against the turn that this one reruns, up to where their replies part."""
+        return data_frame(map(WordShift._asdict, word_shifts(self._baseline(), self.recorded)), WordShift._fields)
+
     def effect(self, *answers: str | Iterable[str], pos: int | None = None, controls: int | None = None) -> "DataFrame":
         """Each answer's probability after `pos`: clean, edited, and under `controls` (5) random edits of equal norm.
 
-        The likeliest token of each run is always measured. By default `pos` is where the edits first change it.
+        The likeliest token of each run is always measured. By default `pos` is where the edits first matter.
         """
-        effect = self.questions.effect(_flat(answers), pos, controls)
+        effect = self.questions.effect(word_list(answers), pos, controls)
         rows = [
             {
                 "answer": answer.spelling.word,
@@ -158,14 +169,19 @@ class Turn:
         self,
         answer: str,
         *,
-        edits: Sequence[Intervention] | None = None,
+        edits: Intervention | Sequence[Intervention] | None = None,
         pos: int | None = None,
         from_pos: int | None = None,
         width: int | None = None,
     ) -> "DataFrame":
         """The answer's probability after `pos`, with the edits confined to each position and band of `width` layers."""
-        sweep = self.questions.sweep(answer, interventions=edits, pos=pos, from_pos=from_pos, width=width)
+        sweep = self.questions.sweep(answer, interventions=edit_list(edits), pos=pos, from_pos=from_pos, width=width)
         return data_frame(tables.sweep_rows(self.recorded, sweep), tables.SWEEP)
+
+    def _baseline(self) -> RecordedTurn:
+        if self.recorded.baseline is None:
+            raise SublensError("This turn reruns no other. Compare the one that swap, steer or ablate returns.")
+        return self.recorded.baseline
 
     def _place(self, step: int) -> tables.Row:
         return tables.place_of(self.frames[step])
@@ -179,7 +195,3 @@ class Turn:
     def __repr__(self) -> str:
         edits = f", under {describe_edits(self.edits)}" if self.edits else ""
         return f"<Turn {self.recorded.number}: {self.text!r} -> {self.reply!r}{edits}>"
-
-
-def _flat(words: Iterable[str | Iterable[str]]) -> list[str]:
-    return [word for given in words for word in ([given] if isinstance(given, str) else given)]

@@ -8,7 +8,7 @@ from functools import partial
 import torch
 
 from sublens.asking.turns import PastTurn
-from sublens.asking.verdict import judge
+from sublens.asking.verdict import LEAST_CHANGE, judge
 from sublens.asking.work import Work, silently
 from sublens.editing.edits import Edits, checked
 from sublens.errors import SublensError
@@ -19,6 +19,10 @@ from sublens.session.answers import AnswerEffect, Damage, Effect
 from sublens.session.record import Spelling
 from sublens.session.requests import AskEffect
 from sublens.workbench import Workbench
+
+# Both count for more than any change of a probability.
+_LIKELIEST_CHANGES = 2.0
+_ANSWER_MOVES = 3.0
 
 
 @dataclass(frozen=True)
@@ -45,7 +49,7 @@ def measure_effect(bench: Workbench, ask: AskEffect, turn: PastTurn) -> Work[Non
 
     with bench.contexts.borrow_copy(shared) as start:
         yield from silently(bench.catch_up(start, shared))
-        pair = yield from _run_pair(bench, start, source.ids, edits, candidates)
+        pair = yield from _run_pair(bench, start, source.ids, edits, candidates, [ids for _, ids in named])
         outputs = list(pair.outputs)
         for seed in range(ask.controls):
             yield (2 + seed) / (2 + ask.controls)
@@ -55,7 +59,8 @@ def measure_effect(bench: Workbench, ask: AskEffect, turn: PastTurn) -> Work[Non
     clean, edited, *controls = bench.lexicons.top_tokens(log_probabilities)
     answers = _answers(bench, named, log_probabilities)
     damage = _damage(bench, edits, pair.pos)
-    verdict, message = judge(answers, damage, source.ids[source.reply :])
+    reply = source.ids[source.reply :] if edits.stack else []
+    verdict, message = judge(answers, damage, reply, searched=len(candidates) > 1)
     yield Effect(
         turn=turn.name,
         pos=pair.pos,
@@ -69,8 +74,10 @@ def measure_effect(bench: Workbench, ask: AskEffect, turn: PastTurn) -> Work[Non
     )
 
 
-def _run_pair(bench: Workbench, start: Context, ids: list[int], edits: Edits, candidates: range) -> Work[_Pair]:
-    """Stops at the first candidate where the two predict different tokens. If none does, takes the first."""
+def _run_pair(
+    bench: Workbench, start: Context, ids: list[int], edits: Edits, candidates: range, named: list[list[int]]
+) -> Work[_Pair]:
+    """Takes the first of the candidates with the highest `_interest`, and stops once no later one could beat it."""
     clean, edited = start.copy(len(start.ids)), start.copy(len(start.ids))
     norms: dict[int, list[torch.Tensor]] = defaultdict(list)
 
@@ -79,7 +86,7 @@ def _run_pair(bench: Workbench, start: Context, ids: list[int], edits: Edits, ca
         norms[layer].append((after - before)[0].float().norm(dim=-1))
         return after
 
-    chosen = None
+    chosen, most = None, -1.0
     # The reply starts in short chunks, since the runs usually part early in it.
     prompt = bench.pacing.chunks(len(start.ids), candidates.start + 1)
     for chunk in [*prompt, *bench.pacing.chunks(candidates.start + 1, candidates.stop, eager=True)]:
@@ -91,14 +98,28 @@ def _run_pair(bench: Workbench, start: Context, ids: list[int], edits: Edits, ca
         yield None
         if among := [pos for pos in chunk if pos in candidates]:
             outputs = outputs[among[0] - chunk.start :]
-            likeliest = bench.model.logits(outputs).argmax(dim=-1)
-            parted = (likeliest[:, 0] != likeliest[:, 1]).nonzero().flatten().tolist()
-            if parted:
-                chosen = among[parted[0]], outputs[parted[0]]
+            interest = _interest(bench.model.logits(outputs).softmax(dim=-1), named)
+            if (highest := max(interest)) > most:
+                step = interest.index(highest)
+                chosen, most = (among[step], outputs[step]), highest
+            if most == (_ANSWER_MOVES if named else _LIKELIEST_CHANGES):
                 break
-            chosen = chosen or (among[0], outputs[0])
     assert chosen is not None
     return _Pair(*chosen, {layer: torch.cat(parts) for layer, parts in norms.items()})
+
+
+def _interest(probabilities: torch.Tensor, named: list[list[int]]) -> list[float]:
+    """For each of [positions, clean and edited, vocabulary]: the most that an answer moves, or one of the two events.
+
+    A likeliest token that changes by less than a verdict counts is only a tie that fell the other way.
+    """
+    likeliest = probabilities.argmax(dim=-1)
+    moves = probabilities.diff(dim=1)[:, 0].gather(1, likeliest).abs().amax(dim=1)
+    interest = moves.masked_fill((likeliest[:, 0] != likeliest[:, 1]) & (moves >= LEAST_CHANGE), _LIKELIEST_CHANGES)
+    for ids in named:
+        moves = probabilities[..., ids].amax(dim=-1).diff(dim=1)[:, 0].abs()
+        interest = interest.maximum(moves.masked_fill(moves >= LEAST_CHANGE, _ANSWER_MOVES))
+    return interest.tolist()
 
 
 def _run_control(bench: Workbench, start: Context, ids: list[int], pair: _Pair, seed: int) -> Work[torch.Tensor]:
@@ -149,7 +170,7 @@ def _damage(bench: Workbench, edits: Edits, pos: int) -> Damage:
     stack = []
     for edit in edits.stack:
         covered = len(range(edit.positions.start, min(edit.positions.stop, pos + 1)))
-        count = len(yardstick.positions) if covered >= pos else covered
+        count = len(yardstick.positions) if covered >= max(pos, 1) else covered
         stack.append(replace(edit, positions=range(min(edit.positions.start, 1), 1 + count)))
     loss = yardstick.loss_under(replace(edits, stack=stack).block_edit(yardstick.positions, yardstick.residuals))
     return Damage(clean=round(yardstick.clean_loss, 4), edited=round(loss, 4))

@@ -7,13 +7,14 @@ from sublens.session.wording import describe_share
 
 _DAMAGE_NATS = 0.3
 _LOOP_TOKENS = 8  # So many in a row, with at most two different ones, are a loop.
-_LEAST_CHANGE = 0.05
+LEAST_CHANGE = 0.05
 _CONTROL_SHARE = 0.5  # A control that gets this much of the way explains the change.
 
 Verdict = Literal["specific", "unspecific", "damaged", "none"]
 
 
-def judge(answers: list[AnswerEffect], damage: Damage, reply: list[int]) -> tuple[Verdict, str]:
+def judge(answers: list[AnswerEffect], damage: Damage, reply: list[int], searched: bool = False) -> tuple[Verdict, str]:
+    """`searched`: the answers are from the position of the reply at which they move most."""
     if damage.edited - damage.clean > _DAMAGE_NATS:
         return "damaged", (
             f"The edit damages the model: its loss on an unrelated passage rises from {damage.clean:.2f} to "
@@ -23,11 +24,13 @@ def judge(answers: list[AnswerEffect], damage: Damage, reply: list[int]) -> tupl
         return "damaged", "The edited reply falls into a loop. Unless the clean one does too, lower the strength."
     # A rise comes first, since any disturbance can lower the clean answer.
     moved = sorted(
-        (answer for answer in answers if abs(_change(answer)) >= _LEAST_CHANGE),
+        (answer for answer in answers if abs(_change(answer)) >= LEAST_CHANGE),
         key=lambda answer: (_change(answer) < 0, -abs(_change(answer))),
     )
     if not moved:
-        return "none", f"The edit moves no answer here by as much as {_LEAST_CHANGE * 100:.0f} points."
+        where = "anywhere in the reply" if searched else "here"
+        tipped = " Two replies can still differ, since less can tip a close choice or a random draw." * searched
+        return "none", f"The edit moves no answer {where} by as much as {LEAST_CHANGE * 100:.0f} points.{tipped}"
     for answer in moved:
         if all((control - answer.clean) / _change(answer) < _CONTROL_SHARE for control in answer.controls):
             return "specific", f"{_describe(answer)}, so the change belongs to this edit."

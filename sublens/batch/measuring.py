@@ -9,6 +9,7 @@ from itertools import accumulate
 
 import torch
 
+from sublens.batch.echoes import is_in, without_echoes
 from sublens.batch.job import LOGIT_FIELDS, Job
 from sublens.batch.passes import Tokens
 from sublens.batch.prompts import Prompt
@@ -74,7 +75,7 @@ class Measurer:
     def _rows(self, trial: Trial, residuals: torch.Tensor, following: torch.Tensor) -> list[Row]:
         prompt, shown = trial.prompt, residuals[:, :-1]
         watched = self._job.words_of(prompt)
-        words = watched or self._strongest_words(prompt.text, shown)
+        words = watched or self._strongest_words(trial, shown)
         shared = self._next_token(trial, following) | self._edits(trial)
         notes = self._notes(trial)
         if not words:
@@ -89,7 +90,7 @@ class Measurer:
                 "best_token": trial.pieces[peak.best_pos],
                 **{f"logit_{name}": getattr(beside, name) for name in LOGIT_FIELDS},
                 "watched": int(bool(watched)),
-                "in_prompt": int(_is_in(spelling.word, prompt.text)),
+                "in_prompt": int(is_in(spelling.word, prompt.text)),
                 "in_opening": int(peak.ignition_pos is not None and peak.ignition_pos < trial.own),
                 "tracked": describe_tracked(spelling),
                 "note": " ".join(filter(None, [describe_split(spelling), *notes])) or None,
@@ -131,13 +132,13 @@ class Measurer:
             notes.append(split)
         return notes
 
-    def _strongest_words(self, text: str, residuals: torch.Tensor) -> list[str]:
+    def _strongest_words(self, trial: Trial, residuals: torch.Tensor) -> list[str]:
         """Those that are neither in the prompt nor common in the readout of any text."""
         totals: Counter[str] = Counter()
         for thought in self._thoughts(residuals):
             totals[thought.w] += sum(p for _, p in thought.prof)  # type: ignore[assignment]
-        fresh = (word for word, _ in totals.most_common() if word not in self._background and not _is_in(word, text))
-        return list(fresh)[: self._job.words]
+        telling = (word for word, _ in totals.most_common() if word not in self._background)
+        return without_echoes(telling, trial.prompt.text, trial.pieces[trial.tokens.start :])[: self._job.words]
 
     @cached_property
     def _background(self) -> set[str]:
@@ -154,8 +155,3 @@ class Measurer:
             for found in findings.of(readout.logits(residuals[batch.start : batch.stop]))
             for thought in found["thoughts"]
         ]
-
-
-def _is_in(word: str, text: str) -> bool:
-    """As a word of its own, in the scripts that set words apart."""
-    return bool(re.search(rf"(?<![a-z0-9]){re.escape(word.casefold())}(?![a-z0-9])", text.casefold()))

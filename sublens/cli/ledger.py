@@ -1,15 +1,15 @@
 """A turn and its results as plain text. Its own marks are ASCII; what the model wrote is quoted."""
 
-from collections.abc import Iterable
-
 from sublens.lens.table import table
 from sublens.session.answers import Effect, Sweep
+from sublens.session.comparison import parting, word_shifts
 from sublens.session.events import Frame
 from sublens.session.record import Thought
 from sublens.session.turns import RecordedTurn, token_of
 from sublens.session.wording import describe_edits, describe_split, describe_tracked
 
 _CHANGED_WORDS = 6
+_QUOTED_CHARACTERS = 30
 
 
 def heading(turn: RecordedTurn) -> str:
@@ -72,26 +72,24 @@ def comparison(clean: RecordedTurn, edited: RecordedTurn) -> str:
     lines = [f"Edit: {describe_edits(edited.edits)}", *(f"Note: {note}" for note in edited.user.notes or [])]
     if clean.reply or edited.reply:
         lines += [reply(clean, " Clean"), reply(edited, "Edited")]
-    # Past the point where the replies part, the two runs read different text.
-    alike = next((i for i, (a, b) in enumerate(zip(clean.frames, edited.frames, strict=False)) if a.id != b.id), None)
-    if alike is not None:
-        lines.append(f"The replies part at position {clean.frames[alike].pos}.")
-    alike = alike or min(len(clean.frames), len(edited.frames))
-    before, after = (_strengths(turn.frames[turn.message_start : alike]) for turn in (clean, edited))
-    for label, more, less in (("gained", after, before), ("lost", before, after)):
-        changes = sorted(((p - less.get(word, 0), word) for word, p in more.items()), reverse=True)
-        if changed := [word for change, word in changes[:_CHANGED_WORDS] if change > 0.01]:
+    if (parted := parting(clean, edited)) is not None:
+        lines.append(f"The replies part at position {parted}.")
+    shifts = word_shifts(clean, edited)
+    for label, sign in (("gained", 1), ("lost", -1)):
+        if changed := [shift.word for shift in shifts[::sign][:_CHANGED_WORDS] if sign * shift.change > 0.01]:
             lines.append(f"Words {label}: {', '.join(changed)}")
     return "\n".join(lines)
 
 
-def effect_table(effect: Effect) -> str:
+def effect_table(turn: RecordedTurn, effect: Effect) -> str:
     rows = [["answer", "clean", "edited", f"{len(effect.controls)} random edits of equal norm"]]
     for answer in effect.answers:
         spread = f"{probability(min(answer.controls))} to {probability(max(answer.controls))}"
         rows.append([answer.spelling.word, probability(answer.clean), probability(answer.edited), spread])
     loss = f"Loss on unrelated text: {effect.damage.clean:.2f} clean, {effect.damage.edited:.2f} edited (nats a token)"
-    return f"Probability of the token after position {effect.pos}:\n{table(rows)}\n{loss}\n{effect.message}"
+    before = "".join(token_of(frame) for frame in turn.frames if (frame.pos or 0) <= effect.pos)[-_QUOTED_CHARACTERS:]
+    title = f"Probability of the token after position {effect.pos}, with every run reading ...{before!r}:"
+    return f"{title}\n{table(rows)}\n{loss}\n{effect.message}"
 
 
 def sweep_map(turn: RecordedTurn, sweep: Sweep) -> str:
@@ -108,11 +106,3 @@ def sweep_map(turn: RecordedTurn, sweep: Sweep) -> str:
 
 def probability(p: float) -> str:
     return f"{p:.2f}" if p >= 0.01 else f"{p:.0e}" if p < 0.001 else f"{p:.3f}"
-
-
-def _strengths(frames: Iterable[Frame]) -> dict[str, float]:
-    """Each word's probabilities, summed over the frames."""
-    totals: dict[str, float] = {}
-    for thought in (thought for frame in frames for thought in frame.thoughts):
-        totals[thought.w] = totals.get(thought.w, 0) + thought.p
-    return totals

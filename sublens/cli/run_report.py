@@ -23,7 +23,7 @@ def report_edit(clean: Turn, edited: Turn, answers: list[str], controls: int, *,
     pos = None
     if controls:
         effect = edited.questions.effect(answers, None, controls)
-        show("\n" + ledger.effect_table(effect))
+        show("\n" + ledger.effect_table(edited.recorded, effect))
         pos = effect.pos
         answers = answers or [max(effect.answers, key=lambda found: found.edited).spelling.word]
     if sweep:

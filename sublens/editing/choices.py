@@ -1,6 +1,7 @@
 """Explains a word that is not one token, and finds the nearest words that are."""
 
 import difflib
+import re
 from dataclasses import dataclass
 
 import torch
@@ -13,6 +14,7 @@ from sublens.reading.spelling import Speller
 from sublens.reading.words import Lexicons
 
 _CHOICES = 6
+_ENGLISH = re.compile(r"[A-Za-z' -]+")
 
 
 @dataclass(frozen=True)
@@ -26,10 +28,13 @@ class Choices:
         """Offers the word's own parts, then what is spelled like it, then what the model takes it to mean."""
         spelling, _ = self.speller.spell(word)
         alike = difflib.get_close_matches(word.strip().lower(), set(self.lexicons.english.values()), n=2, cutoff=0.7)
-        tokens = (self.speller.one_token(near) for near in [*word.split(), *alike, *self._meanings(word)])
+        split = spelling.split or []
+        # The pieces of an English word mean nothing, but those of a number or of Chinese do.
+        pieces = [] if _ENGLISH.fullmatch(word.strip()) else [piece for piece in split if "<0x" not in piece]
+        nearest = [*word.split(), *(piece.lstrip("␣") for piece in pieces), *alike, *self._meanings(word)]
+        tokens = (self.speller.one_token(near) for near in nearest if near)
         named = (self.speller.spelling_of(word, [id_]).tracked[0].lstrip("␣") for id_ in tokens if id_ is not None)
         choices = list(dict.fromkeys(named))[:_CHOICES] or spelling.tracked
-        split = spelling.split or []
         return NotOneTokenError(
             f'"{word}" is {len(split)} tokens to this model ({" | ".join(split)}), and an edit needs the direction of '
             f"one. The nearest that are one token: {', '.join(choices)}.",

@@ -9,6 +9,7 @@ from sublens.session.events import Message
 from sublens.session.record import Intervention, LensName, VocabularyName
 
 MAX_REQUEST_BYTES = 4 * 2**20
+MAX_CONVERSATION_CHARACTERS = 1_000_000  # Counting tokens takes time, and every socket waits for it.
 MAX_SEED = 2**53 - 1  # The largest integer that survives JavaScript.
 MAX_WATCHED_WORDS = 64
 MAX_WORD_LENGTH = 100
@@ -88,6 +89,12 @@ class Chat(_Strict):
                 raise ValueError('"messages" must end with a message from the user')
             if any(message.role == "system" for message in self.messages[1:]):
                 raise ValueError("a system message must come first")
+        length = len(self.prompt or "") + sum(len(message.content) for message in self.messages or [])
+        if length > MAX_CONVERSATION_CHARACTERS:
+            raise ValueError(
+                f"the conversation has {length:,} characters, and the limit is {MAX_CONVERSATION_CHARACTERS:,}. "
+                "Shorten the message or start a new chat"
+            )
         return self
 
     @property
@@ -167,7 +174,7 @@ class AskEffect(_AboutTurn):
 
     type: Literal["effect"] = "effect"
     pos: Position | None = None
-    """By default, the first from the prompt's end at which the edits change the likeliest next token."""
+    """By default, the first from the prompt's end at which the edits move an answer or change the likeliest token."""
     answers: Words | None = None
     """Measured beside the likeliest token of each run."""
     controls: int = Field(default=5, ge=1, le=MAX_CONTROLS)

@@ -58,18 +58,22 @@ def _top_rows(top: Top) -> list[Row]:
     return [{"word": word, "p": p, "order": order} for order, (word, p) in enumerate(top, 1)]
 
 
+def _latest(rows: Iterable[Row], same: Sequence[str]) -> list[Row]:
+    """Questions overlap, as the shown layers and all layers do. Of rows that agree in these columns, one counts."""
+    return list({tuple(map(row.get, same)): row for row in rows}.values())
+
+
 def _readings(turns: list[RecordedTurn]) -> Iterator[Row]:
     first_frame = 0
     for turn in turns:
         edits = describe_edits(turn.edits)
-        found: list[dict[tuple[Cell, ...], Row]] = [{} for _ in turn.frames]
+        found: list[list[Row]] = [[] for _ in turn.frames]
         for step, row in _readings_of(turn):
-            # Readings at the shown layers and at all layers overlap, and each counts once.
-            same = ("kind", "lens", "vocabulary", "layer", "order", "word")
-            found[step][tuple(map(row.get, same))] = row
+            found[step].append(row)
         for step, frame in enumerate(turn.frames):
             place = {"turn": turn.number, "frame": first_frame + step, **place_of(frame), "edits": edits}
-            yield from (place | row for row in found[step].values() or [{}])  # A frame with no words keeps one row.
+            rows = _latest(found[step], ("kind", "lens", "vocabulary", "layer", "order", "word"))
+            yield from (place | row for row in rows or [{}])  # A frame with no words keeps one row.
         first_frame += len(turn.frames)
 
 
@@ -90,9 +94,13 @@ def _readings_of(turn: RecordedTurn) -> Iterator[tuple[int, Row]]:
 
 def _effects(turns: list[RecordedTurn]) -> Iterator[Row]:
     for turn in turns:
-        for effect in turn.effects():
-            shared: Row = {"turn": turn.number, "edits": describe_edits(turn.edits), "pos": effect.pos}
-            yield from (shared | row | {"verdict": effect.verdict, "message": effect.message} for row in _runs(effect))
+        shared: Row = {"turn": turn.number, "edits": describe_edits(turn.edits)}
+        rows = (
+            shared | row | {"pos": effect.pos, "verdict": effect.verdict, "message": effect.message}
+            for effect in turn.effects()
+            for row in _runs(effect)
+        )
+        yield from _latest(rows, ("pos", "run", "control", "kind", "order", "word"))
 
 
 def _runs(effect: Effect) -> Iterator[Row]:
@@ -108,19 +116,21 @@ def _runs(effect: Effect) -> Iterator[Row]:
 
 def _sweeps(turns: list[RecordedTurn]) -> Iterator[Row]:
     for turn in turns:
-        for sweep in turn.sweeps():
-            shared: Row = {"turn": turn.number, "edits": describe_edits(sweep.interventions)}
-            yield from (shared | row for row in sweep_rows(turn, sweep))
+        rows = (
+            {"turn": turn.number, "edits": describe_edits(sweep.interventions), **row}
+            for sweep in turn.sweeps()
+            for row in sweep_rows(turn, sweep)
+        )
+        yield from _latest(rows, ("edits", "answer", "answer_pos", "pos", "first_layer", "last_layer", "whole"))
 
 
 def _turns(turns: list[RecordedTurn]) -> Iterator[Row]:
-    numbers = {turn.user.turn: turn.number for turn in turns if turn.user.turn}
     for turn in turns:
         settings = turn.user.settings.model_dump(include=set(_SETTINGS)) if turn.user.settings else {}
         yield {
             "turn": turn.number,
             "follows": turn.parent.number if turn.parent else None,
-            "reruns": numbers.get(turn.user.baseline or ""),
+            "reruns": turn.baseline.number if turn.baseline else None,
             "text": turn.user.text,
             "reply": turn.reply,
             "reason": turn.done.reason if turn.done else "cancelled",

@@ -22,6 +22,8 @@ class RecordedTurn:
     number: int
     """From 1, as in the page."""
     parent: "RecordedTurn | None"
+    baseline: "RecordedTurn | None"
+    """The turn that this one reruns with other edits."""
     frames: list[Frame] = field(default_factory=list)
     error: Error | None = None
     done: Done | None = None
@@ -45,6 +47,13 @@ class RecordedTurn:
     def message_start(self) -> int:
         """The step at which the user's own text begins."""
         return next((step for step, frame in enumerate(self.frames) if not frame.template), 0)
+
+    def add_answer(self, answer: Answer) -> None:
+        """A sweep grows a position at a time, and only its last state is kept."""
+        last = self.answers[-1] if self.answers else None
+        if isinstance(answer, Sweep) and isinstance(last, Sweep) and _continues(answer, last):
+            self.answers.pop()
+        self.answers.append(answer)
 
     def events(self) -> list[Record]:
         """A turn that was broken off is closed as cancelled."""
@@ -88,12 +97,10 @@ class RecordedTurn:
         return {spelling.word: spelling for spelling in [*(self.user.spellings or []), *later]}
 
     def effects(self) -> list[Effect]:
-        latest = {answer.pos: answer for answer in self.answers if isinstance(answer, Effect)}
-        return list(latest.values())
+        return [answer for answer in self.answers if isinstance(answer, Effect)]
 
     def sweeps(self) -> list[Sweep]:
-        sweeps = (answer for answer in self.answers if isinstance(answer, Sweep))
-        return list({(sweep.pos, sweep.answer.word, repr(sweep.interventions)): sweep for sweep in sweeps}.values())
+        return [answer for answer in self.answers if isinstance(answer, Sweep)]
 
     def _watches(self) -> Iterator[tuple[LensName, list[int], int, dict[str, Track]]]:
         for step, frame in enumerate(self.frames):
@@ -126,7 +133,7 @@ class Recording:
         if isinstance(event, Terrain):
             self.terrain = event
         elif isinstance(event, Answer) and event.turn in self._by_id:
-            self._by_id[event.turn].answers.append(event)
+            self._by_id[event.turn].add_answer(event)
         elif isinstance(event, Frame) and open_turn:
             open_turn.frames.append(event)
         elif isinstance(event, Error) and open_turn:
@@ -144,7 +151,7 @@ class Recording:
     def _open(self, user: User) -> RecordedTurn:
         previous = self.turns[-1] if self.turns else None
         parent = previous if user.turn is None else self._by_id.get(user.parent)
-        turn = RecordedTurn(self.hello, user, len(self.turns) + 1, parent)
+        turn = RecordedTurn(self.hello, user, len(self.turns) + 1, parent, self._by_id.get(user.baseline))
         self.turns.append(turn)
         if user.turn is not None:
             self._by_id[user.turn] = turn
@@ -153,3 +160,8 @@ class Recording:
 
 def token_of(frame: Frame) -> str:
     return (frame.tok if frame.phase == "reading" else frame.out) or ""
+
+
+def _continues(later: Sweep, earlier: Sweep) -> bool:
+    same = all(getattr(later, name) == getattr(earlier, name) for name in ("pos", "answer", "interventions", "bands"))
+    return same and later.positions[: len(earlier.positions)] == earlier.positions

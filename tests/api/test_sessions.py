@@ -74,3 +74,30 @@ def test_a_turn_whose_history_is_missing_is_not_rerun_without_it(edited):
     last_turn = events[max(index for index, event in enumerate(events) if event.type == "user") :]
     with pytest.raises(sublens.SublensError, match="history is unknown"):
         sublens.Session([hello, *last_turn], edited.session.model).turns[0].rerun()
+
+
+def test_only_the_last_state_of_a_sweep_is_kept(edited):
+    tables = [edited.sweep("Paris", width=width) for width in (1, 1, 3)]
+    kept = [event for event in edited.session.events if event.type == "sweep"]
+    assert [len(sweep.positions) for sweep in kept] == [tables[0]["pos"].nunique()] * 3 and len(kept[0].positions) > 1
+
+
+def test_a_later_question_does_not_hide_the_answer_to_another(edited, tmp_path):
+    other = sublens.steer("Rome", strength=0.3)
+    questions = [
+        *(lambda turn, word=word: turn.effect(word, pos=turn.prompt_end) for word in ("Paris", "Rome")),
+        *(lambda turn, width=width: turn.sweep("Paris", width=width) for width in (1, 2)),
+        lambda turn: turn.sweep("Paris", width=1, edits=other),
+    ]
+    answers = [question(edited) for question in questions]
+    edited.session.save(tmp_path / "s.json")
+    session = sublens.load_session(tmp_path / "s.json")
+    assert all(question(session.turns[1]).equals(answer) for question, answer in zip(questions, answers, strict=True))
+    clean = session.table("effects").query("run == 'clean'")
+    assert {"Paris", "Rome"} <= set(clean["word"]) and not clean.duplicated(["kind", "word"]).any()
+
+
+def test_the_package_offers_the_names_of_its_api():
+    names = {}
+    exec("from sublens import *", names)
+    assert names.keys() - {"__builtins__"} == set(sublens.api.__all__) <= set(dir(sublens))

@@ -113,6 +113,31 @@ def test_edits_rerun_with_the_same_seed_stack_and_stay(model):
     assert clean.session.table("turns")["seed"].nunique() == 1
 
 
+def test_an_edited_turn_is_compared_with_the_one_that_it_reruns(model):
+    clean = model.read(CAPITAL, max_tokens=8, seed=1)
+    edited = clean.steer("Rome", strength=2)
+    parted = edited.parts_at
+    assert ids_of(clean)[:parted] == ids_of(edited)[:parted] and ids_of(clean)[parted] != ids_of(edited)[parted]
+    shifts = edited.compare().set_index("word")
+    for turn, run in ((clean, "baseline"), (edited, "edited")):
+        totals = turn.thoughts(to_pos=parted - 1).groupby(["word", "pos"])["p"].max().groupby("word").sum()
+        assert shifts[run][shifts[run] > 0].to_dict() == pytest.approx(totals.to_dict(), rel=1e-3)
+    assert shifts.index[0] == "rome"
+
+    same = clean.steer("Rome", strength=0)
+    assert same.parts_at is None and same.compare()["change"].abs().max() < 1e-4
+    ended = clean.frames.pop()
+    assert same.parts_at is None
+    clean.recorded.done.reason = "stop"
+    assert same.parts_at == ended.pos
+
+
+def test_a_number_is_a_word_and_one_edit_is_a_list(model):
+    turn = model.read(CAPITAL, watch=12, edits={"op": "steer", "word": "Rome"})
+    assert turn.peaks(12, [numpy.int64(3)])["word"].tolist() == ["12", "3"] and len(turn.edits) == 1
+    assert model.batch([CAPITAL], watch="Paris, Rome")["word"].tolist() == ["Paris", "Rome"]
+
+
 def test_an_effect_is_the_difference_between_the_two_turns(model):
     clean = model.read(CAPITAL)
     edited = clean.steer("Paris", strength=0.5)
@@ -138,6 +163,10 @@ def test_an_effect_is_the_difference_between_the_two_turns(model):
         (lambda model: model.read("a").steer("Rome", strenght=1), "strenght"),
         (lambda model: model.read("a b").steer("Parisianism"), "Paris"),
         (lambda model: model.read("a").effect(), "edit|intervention"),
+        (lambda model: model.read("a").compare(), "reruns no other"),
+        (lambda model: model.read("a").peaks(object()), "valid string"),
+        (lambda model: model.batch("The capital of France is " * 20), "put it in a list"),
+        (lambda model: sublens.summarise(model.read("a").tokens()), "no column 'watched'"),
         (lambda model: model.session().chat("a", after=model.read("a")), "another session"),
     ],
 )

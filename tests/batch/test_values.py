@@ -4,6 +4,7 @@ import torch
 
 import sublens
 from sublens.batch import searching
+from sublens.batch.echoes import without_echoes
 from sublens.session.peaks import Peak
 from tests.support.tiny import TEXT
 
@@ -94,6 +95,12 @@ def test_a_prompt_with_nothing_to_watch_gets_words_that_it_does_not_hold(model):
     assert results[["watched", "in_prompt"]].values.tolist() == [[0, 0]] * 2
     assert set(results["word"]) <= set(alone(model, SENTENCES[1], False).thoughts()["word"])
     assert sublens.summarise(results).empty
+
+
+def test_forms_and_pieces_of_the_prompt_are_not_listed_as_its_strongest_words():
+    words = ["spinning", "lou", "spider", "animals", "city", "coding", "spiders", "theory", "classes", "web"]
+    text = "The animal that spins webs in the Louvre, in cities and in class code"
+    assert without_echoes(words, text, [" Lou", "vre"]) == ["spider", "theory"]
 
 
 def test_the_summary_counts_hits_and_ignitions():

@@ -105,6 +105,12 @@ def test_a_word_that_is_not_one_token_is_explained_with_choices(rig):
         assert run(instrument, chat("a", interventions=[ABLATE | {"word": choice}]))[-1]["type"] == "done"
 
 
+def test_a_number_of_several_tokens_is_offered_its_own_digits(rig):
+    with pytest.raises(NotOneTokenError) as refusal:
+        run(rig()[0], chat("a", interventions=[ABLATE | {"word": "987"}]))
+    assert refusal.value.choices[:3] == ["9", "8", "7"]
+
+
 def test_a_lens_with_few_layers_says_what_that_limits(tmp_path):
     folder = save_tiny_model(tmp_path / "model", num_hidden_layers=8)
     instrument = tiny_instrument(folder, lens=str(save_random_lens(tmp_path / "sparse.pt", layers=(1, 4))))
@@ -130,9 +136,8 @@ def test_an_effect_and_its_controls_are_as_defined(family, interventions, rig):
     events = run(instrument, PROMPT | {"interventions": interventions})
     ids, rome = source_of(events)["ids"], definition.token("Rome")
     (_, clean), (outputs, edited) = definition.run(ids), definition.edited(ids, interventions)
-    (effect,) = ask(instrument, "effect", events, answers=["Rome"], controls=2)
-    reply = range(source_of(events)["reply"] - 1, len(ids))
-    pos = next((pos for pos in reply if clean[pos].argmax() != edited[pos].argmax()), reply[0])
+    pos = len(ids) - 2
+    (effect,) = ask(instrument, "effect", events, answers=["Rome"], controls=2, pos=pos)
     answer = effect["answers"][0]
     assert effect["pos"] == pos
     assert [answer["clean"], answer["edited"]] == pytest.approx(
@@ -148,6 +153,39 @@ def test_an_effect_and_its_controls_are_as_defined(family, interventions, rig):
         assert torch.allclose(unit.norm(dim=-1), torch.ones(4))
         _, control = definition.run(ids, lambda layer, h, unit=unit: h + norms[layer] * unit[layer])
         assert found == pytest.approx(float(control[pos, rome]), rel=2e-3)
+
+
+@pytest.mark.parametrize("least", [0.002, 0.02, 0.9])
+@pytest.mark.parametrize("answers", [[], ["Rome"]])
+def test_an_effect_is_measured_where_the_edit_first_matters(answers, least, rig, monkeypatch):
+    for module in ("effect", "verdict"):
+        monkeypatch.setattr(f"sublens.asking.{module}.LEAST_CHANGE", least)
+    instrument, definition = rig()
+    edit = {"op": "steer", "word": "Rome", "strength": 0.15, "layers": [1, 2]}
+    events = run(instrument, PROMPT | {"interventions": [edit], "max_tokens": 30, "temperature": 1, "seed": 1})
+    ids, named = source_of(events)["ids"], list(map(definition.token, answers))
+    (_, clean), (_, edited) = definition.run(ids), definition.edited(ids, [edit])
+    reply, moves = range(source_of(events)["reply"] - 1, len(ids)), (edited - clean).abs()
+    tops = {pos: list({int(clean[pos].argmax()), int(edited[pos].argmax())}) for pos in reply}
+    expected = [
+        *(pos for pos in reply if (moves[pos, named] >= least).any()),
+        *(pos for pos in reply if len(tops[pos]) == 2 and moves[pos, tops[pos]].max() >= least),
+        max(reply, key=lambda pos: moves[pos, tops[pos] + named].max()),
+    ]
+    (effect,) = ask(instrument, "effect", events, answers=answers, controls=1)
+    assert effect["pos"] == expected[0]
+    assert ("anywhere in the reply" in effect["message"]) == (least == 0.9)
+
+
+def test_an_edit_that_reaches_no_token_does_no_damage(rig):
+    instrument, _ = rig()
+    steer = {"op": "steer", "word": "Rome", "strength": 50}
+    (effect,) = ask(
+        instrument, "effect", [{"turn": "t"}], source={"ids": [5], "start": 0, "reply": 1, "interventions": [steer]}
+    )
+    assert effect["verdict"] == "none"
+    loop = {"ids": [5] * 12, "start": 0, "reply": 2, "interventions": [steer | {"strength": 0}]}
+    assert ask(instrument, "effect", [{"turn": "t"}], source=loop)[0]["verdict"] == "none"
 
 
 def test_an_effect_of_nothing_and_of_damage_are_told_apart(rig):
