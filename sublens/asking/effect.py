@@ -7,6 +7,7 @@ from functools import partial
 
 import torch
 
+from sublens.asking.trials import Trial, run_trials
 from sublens.asking.turns import PastTurn
 from sublens.asking.verdict import LEAST_CHANGE, judge
 from sublens.asking.work import Work, silently
@@ -50,12 +51,10 @@ def measure_effect(bench: Workbench, ask: AskEffect, turn: PastTurn) -> Work[Non
     with bench.contexts.borrow_copy(shared) as start:
         yield from silently(bench.catch_up(start, shared))
         pair = yield from _run_pair(bench, start, source.ids, edits, candidates, [ids for _, ids in named])
-        outputs = list(pair.outputs)
-        for seed in range(ask.controls):
-            yield (2 + seed) / (2 + ask.controls)
-            outputs.append((yield from _run_control(bench, start, source.ids, pair, seed)))
+        yield 2 / (2 + ask.controls)
+        pushed = yield from _run_controls(bench, start, source.ids, pair, edits.first_layer, ask.controls)
 
-    log_probabilities = bench.model.logits(torch.stack(outputs)).log_softmax(dim=-1)
+    log_probabilities = bench.model.logits(torch.cat([pair.outputs, pushed])).log_softmax(dim=-1)
     clean, edited, *controls = bench.lexicons.top_tokens(log_probabilities)
     answers = _answers(bench, named, log_probabilities)
     damage = _damage(bench, edits, pair.pos)
@@ -122,18 +121,28 @@ def _interest(probabilities: torch.Tensor, named: list[list[int]]) -> list[float
     return interest.tolist()
 
 
-def _run_control(bench: Workbench, start: Context, ids: list[int], pair: _Pair, seed: int) -> Work[torch.Tensor]:
-    first = len(start.ids)
-    context, directions = start.copy(first), bench.editor.directions.random(seed)
+def _run_controls(
+    bench: Workbench, start: Context, ids: list[int], pair: _Pair, first_layer: int, count: int
+) -> Work[torch.Tensor]:
+    """The last block's output at the pair's position under each, [count, d_model]."""
+    span = range(len(start.ids), pair.pos + 1)
+    directions = [bench.editor.directions.random(seed) for seed in range(count)]
 
-    def push(chunk: range, layer: int, residuals: torch.Tensor) -> torch.Tensor:
-        norms = pair.norms[layer][chunk.start - first : chunk.stop - first, None]
-        return (residuals + norms * directions[layer].to(norms.device)).to(residuals.dtype)
+    def push(direction: torch.Tensor, chunk: range, layer: int, residuals: torch.Tensor) -> torch.Tensor:
+        norms = pair.norms[layer][chunk.start - span.start : chunk.stop - span.start, None]
+        return (residuals + norms * direction[layer].to(norms.device)).to(residuals.dtype)
 
-    for chunk in bench.pacing.chunks(first, pair.pos + 1):
-        outputs = checked(context.feed(ids[chunk.start : chunk.stop], [bench.last_block], partial(push, chunk)))
-        yield None
-    return outputs[-1, 0]
+    if len(span) <= bench.pacing.batch_tokens:
+        trials = [Trial(first_layer, partial(push, direction, span), len(span)) for direction in directions]
+        return (yield from run_trials(bench, start, ids[span.start : span.stop], trials))
+    outputs = []
+    for done, direction in enumerate(directions):  # Too long for one pass, so each needs a cache of its own.
+        context = start.copy(span.start)
+        for chunk in bench.pacing.chunks(span.start, span.stop):
+            found = context.feed(ids[chunk.start : chunk.stop], [bench.last_block], partial(push, direction, chunk))
+            yield (2 + done + (chunk.stop - span.start) / len(span)) / (2 + count)
+        outputs.append(checked(found)[-1, 0])
+    return torch.stack(outputs)
 
 
 def _answers(

@@ -1,16 +1,15 @@
 """Where an edit matters: its effect on one answer when it is confined to a band of layers at one position."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
 
+from sublens.asking.trials import Trial, run_trials
 from sublens.asking.turns import PastTurn
 from sublens.asking.work import Work, silently
-from sublens.editing.edits import Edits, checked
+from sublens.editing.edits import Edits
 from sublens.errors import SublensError
-from sublens.model.cache import Context
 from sublens.reading.words import rounded
 from sublens.session.answers import Sweep
 from sublens.session.requests import AskSweep
@@ -31,7 +30,7 @@ def sweep(bench: Workbench, ask: AskSweep, turn: PastTurn) -> Work[None]:
     ids = turn.source.ids[: span.stop]
 
     def probabilities(outputs: torch.Tensor) -> list[float]:
-        log_probabilities = bench.model.logits(checked(outputs)).log_softmax(dim=-1)
+        log_probabilities = bench.model.logits(outputs).log_softmax(dim=-1)
         return [rounded(math.exp(log)) for log in log_probabilities[:, answer_ids].amax(dim=-1).tolist()]
 
     with bench.contexts.borrow_copy(ids[: span.start]) as context:
@@ -40,8 +39,8 @@ def sweep(bench: Workbench, ask: AskSweep, turn: PastTurn) -> Work[None]:
         (clean_p,) = probabilities(clean[0, -1:, -1])
         columns: list[list[float]] = []
         for done, pos in enumerate(span):
-            trials = [_confined(edits, pos, band) for band in (*bands, None)]
-            outputs = yield from _run_trials(bench, context, ids[pos:], trials, clean[:, done : done + 1])
+            trials = [_confined(edits, pos, band, clean[:, done : done + 1]) for band in (*bands, None)]
+            outputs = yield from run_trials(bench, context, ids[pos:], trials)
             columns.append(probabilities(outputs))
             yield Sweep(
                 turn=turn.name,
@@ -77,50 +76,7 @@ def _bands(bench: Workbench, width: int | None, n_positions: int) -> list[list[i
     return [layers[first : first + width] for first in range(0, len(layers), width)]
 
 
-def _confined(edits: Edits, pos: int, band: list[int] | None) -> Edits:
-    stack = [replace(edit, layers=band or edit.layers, positions=range(pos, pos + 1)) for edit in edits.stack]
-    return replace(edits, stack=stack)
-
-
-def _run_trials(
-    bench: Workbench, context: Context, ids: list[int], trials: list[Edits], clean: torch.Tensor
-) -> Work[torch.Tensor]:
-    """Each trial's last output, [trials, d_model]."""
-    order = sorted(range(len(trials)), key=lambda index: _first_layer(trials[index]))
-    at_once = max(bench.pacing.batch_tokens // len(ids), 1)
-    outputs: dict[int, torch.Tensor] = {}
-    for first in range(0, len(order), at_once):
-        group = order[first : first + at_once]
-        found = _branching_pass(bench, context, ids, [trials[index] for index in group], clean)
-        outputs |= dict(zip(group, found, strict=True))
-        yield None
-    return torch.stack([outputs[index] for index in range(len(trials))])
-
-
-def _branching_pass(
-    bench: Workbench, context: Context, ids: list[int], trials: Sequence[Edits], clean: torch.Tensor
-) -> torch.Tensor:
-    """Trials come by their first layer. Below it they equal the clean run, so they share one row, the last."""
-    here = range(len(context.ids), len(context.ids) + 1)
-    edits = [trial.block_edit(here, clean) for trial in trials]
-    starts = [_first_layer(trial) for trial in trials]
-    # A block that borrows an earlier one's keys needs as many rows of them as it has itself.
-    can_grow = not getattr(bench.model.config, "num_kv_shared_layers", 0)
-    rows = [
-        min(1 + sum(start < block for start in starts), len(trials)) if can_grow else len(trials)
-        for block in range(bench.model.n_blocks)
-    ]
-    rows_after = [*rows[1:], len(trials)]
-
-    def branch(layer: int, residuals: torch.Tensor) -> torch.Tensor:
-        residuals = torch.cat([residuals, residuals[-1:].expand(rows_after[layer] - len(residuals), -1, -1)])
-        for row, edit in enumerate(edits):
-            if starts[row] <= layer:
-                residuals[row : row + 1, :1] = edit(layer, residuals[row : row + 1, :1])
-        return residuals
-
-    return context.continuations(torch.tensor([ids] * rows[0]), [bench.last_block], branch, rows)[:, -1, 0]
-
-
-def _first_layer(trial: Edits) -> int:
-    return min(edit.layers[0] for edit in trial.stack)
+def _confined(edits: Edits, pos: int, band: list[int] | None, clean: torch.Tensor) -> Trial:
+    here = range(pos, pos + 1)
+    confined = replace(edits, stack=[replace(edit, layers=band or edit.layers, positions=here) for edit in edits.stack])
+    return Trial(confined.first_layer, confined.block_edit(here, clean), reach=1)

@@ -41,8 +41,8 @@ class Edits:
         return any(edit.clean_reads is not None for edit in self.stack)
 
     @property
-    def first_position(self) -> int:
-        return min(edit.positions.start for edit in self.stack)
+    def first_layer(self) -> int:
+        return min((edit.layers[0] for edit in self.stack), default=self.model.n_blocks - 1)
 
     def new_context(self) -> Context:
         return EditedContext(self)

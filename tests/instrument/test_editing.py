@@ -155,6 +155,17 @@ def test_an_effect_and_its_controls_are_as_defined(family, interventions, rig):
         assert found == pytest.approx(float(control[pos, rome]), rel=2e-3)
 
 
+@pytest.mark.parametrize("family", ["llama", "qwen3_5_text", "gemma4_text"])
+def test_controls_are_the_same_in_one_pass_in_several_and_in_chunks(family, tiny_folder):
+    instrument = tiny_instrument(tiny_folder(family))
+    events = run(instrument, PROMPT | {"interventions": [STEER], "max_tokens": 0})
+    found = []
+    for batch_tokens in (320, 2 * len(frames(events)), 2):
+        instrument.bench.pacing.batch_tokens = batch_tokens
+        found.append(ask(instrument, "effect", events)[0]["answers"][0]["controls"])
+    assert len(set(found[0])) == 5 and found[1:] == [pytest.approx(found[0], rel=1e-3)] * 2
+
+
 @pytest.mark.parametrize("least", [0.002, 0.02, 0.9])
 @pytest.mark.parametrize("answers", [[], ["Rome"]])
 def test_an_effect_is_measured_where_the_edit_first_matters(answers, least, rig, monkeypatch):
