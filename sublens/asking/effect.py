@@ -181,5 +181,5 @@ def _damage(bench: Workbench, edits: Edits, pos: int) -> Damage:
         covered = len(range(edit.positions.start, min(edit.positions.stop, pos + 1)))
         count = len(yardstick.positions) if covered >= max(pos, 1) else covered
         stack.append(replace(edit, positions=range(min(edit.positions.start, 1), 1 + count)))
-    loss = yardstick.loss_under(replace(edits, stack=stack).block_edit(yardstick.positions, yardstick.residuals))
+    loss = yardstick.loss_under(replace(edits, stack=stack))
     return Damage(clean=round(yardstick.clean_loss, 4), edited=round(loss, 4))

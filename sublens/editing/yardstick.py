@@ -1,11 +1,11 @@
 """A fixed passage and the clean model's run on it. It sets the scale of steering, and shows damage."""
 
 import torch
+from cachetools import LRUCache
 
-from sublens.editing.edits import checked
+from sublens.editing.edits import Edits, checked
 from sublens.lens.passages import read_passages
 from sublens.model.anatomy import Model
-from sublens.model.shift import BlockEdit
 
 _TOKENS = 48
 
@@ -22,9 +22,16 @@ class Yardstick:
         # Without position 0, whose norm is many times the others'.
         self.mean_norms = self.residuals[0, 1:].float().norm(dim=-1).mean(dim=0).cpu()
         self.clean_loss = self._loss_of(self.residuals)
+        self._losses: LRUCache[tuple[object, ...], float] = LRUCache(256)
 
-    def loss_under(self, edit: BlockEdit) -> float:
-        return self._loss_of(checked(self._model.residuals(self._ids, [self._model.n_blocks - 1], edit)))
+    def loss_under(self, edits: Edits) -> float:
+        """Remembered, since a batch often tries one edit on many prompts."""
+        key = edits.key, *(edit.positions for edit in edits.stack)
+        if key not in self._losses:
+            edit = edits.block_edit(self.positions, self.residuals)
+            outputs = self._model.residuals(self._ids, [self._model.n_blocks - 1], edit)
+            self._losses[key] = self._loss_of(checked(outputs))
+        return self._losses[key]
 
     def _loss_of(self, residuals: torch.Tensor) -> float:
         logits = self._model.logits(residuals[0, :-1, -1])

@@ -195,6 +195,8 @@ def test_an_edit_that_reaches_no_token_does_no_damage(rig):
         instrument, "effect", [{"turn": "t"}], source={"ids": [5], "start": 0, "reply": 1, "interventions": [steer]}
     )
     assert effect["verdict"] == "none"
+    longer = {"ids": [5, 6], "start": 0, "reply": 2, "interventions": [steer]}
+    assert ask(instrument, "effect", [{"turn": "t"}], source=longer)[0]["damage"] != effect["damage"]
     loop = {"ids": [5] * 12, "start": 0, "reply": 2, "interventions": [steer | {"strength": 0}]}
     assert ask(instrument, "effect", [{"turn": "t"}], source=loop)[0]["verdict"] == "none"
 

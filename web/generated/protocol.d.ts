@@ -623,7 +623,7 @@ export interface AskEffect {
   source?: Source | null;
   type: "effect";
   /**
-   * By default, the first from the prompt's end at which the edits change the likeliest next token.
+   * By default, the first from the prompt's end at which the edits move an answer or change the likeliest token.
    */
   pos?: number | null;
   /**
