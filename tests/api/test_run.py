@@ -31,6 +31,7 @@ def test_an_edit_is_shown_and_saved_with_its_controls_and_its_sweep(command, tmp
     assert not clean.edits and edited.recorded.user.baseline == clean.recorded.user.turn
     assert edited.effect("Paris", controls=3)["message"][0] in printed and len(edited.sweep("Paris"))
     assert all(part in printed for part in ("Clean:", "Edited:", "3 random edits", "whole"))
+    assert re.search(r"every run reading \.\.\..*France is", printed)
 
 
 def test_nothing_that_is_printed_can_steer_or_break_a_console(command, monkeypatch):
