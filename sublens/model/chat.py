@@ -66,8 +66,6 @@ class ChatFormat:
             ids, spans = [self._tokenizer.bos_token_id], [None]
         if not ids:
             raise SublensError("The prompt is empty, and this model has no token to start from. Write something.")
-        if len(ids) > self._context:
-            raise self._too_long(f"{len(ids):,} tokens")
 
         def holds_message(span: range | None) -> bool:
             # An empty span is the start of the character that follows.
@@ -91,6 +89,8 @@ class ChatFormat:
     def _tokenize(self, text: str, add_special_tokens: bool) -> tuple[list[int], list[range | None]]:
         """Ids, and spans that cover the text with no gap or overlap. A token that the tokenizer added has None."""
         encoding = self._tokenizer(text, add_special_tokens=add_special_tokens, verbose=False).encodings[0]
+        if len(encoding) > self._context:
+            raise self._too_long(f"{len(encoding):,} tokens")
         offsets = encoding.offsets
         written = [pos for pos, sequence in enumerate(encoding.sequence_ids) if sequence is not None]
         spans: list[range | None] = [None] * len(offsets)

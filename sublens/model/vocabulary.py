@@ -46,7 +46,7 @@ class Vocabulary:
     def visible(self, id_: int) -> str:
         """The token with its white space, control characters and stray bytes written out."""
         text = self.bytes_of(id_).decode(errors="surrogateescape")
-        return "".join(map(_visible, text)) or f"<id {id_}>"
+        return made_visible(text) or f"<id {id_}>"
 
     def opening_bytes_of(self, id_: int) -> bytes:
         """What the token says as the first of a text."""
@@ -66,6 +66,10 @@ class Vocabulary:
 
     def _decode(self, ids: list[int]) -> str:
         return self._backend.decode(ids, skip_special_tokens=False)
+
+
+def made_visible(text: str) -> str:
+    return "".join(map(_visible, text))
 
 
 def _visible(character: str) -> str:

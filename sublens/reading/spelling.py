@@ -7,7 +7,7 @@ from functools import cached_property
 from sublens.errors import SublensError
 from sublens.lens.scoring import spellings
 from sublens.model.anatomy import Model
-from sublens.model.vocabulary import Vocabulary
+from sublens.model.vocabulary import Vocabulary, made_visible
 from sublens.reading.words import UNSPACED_SCRIPT
 from sublens.session.record import Spelling
 
@@ -43,18 +43,25 @@ class Speller:
         return min(self._single_tokens(word), key=preference, default=None)
 
     def _single_tokens(self, word: str) -> list[int]:
-        if _WRITTEN_OUT.search(word) and word in self._by_visible_name:
-            return [self._by_visible_name[word]]
-        if word.isspace():
-            return ids if len(ids := self._encode(word)) == 1 else []
-        word = word.strip()
+        name = made_visible(word) if word.isspace() else word
+        if _WRITTEN_OUT.search(name) and name in self._by_visible_name:
+            return [self._by_visible_name[name]]
+        if not (word := word.strip()):
+            return []
         found = {*spellings(self._model.tokenizer, word), *self._by_word.get(word.lower(), ())}
+        # Encoding misses a marker that doubles as the unknown token, and SentencePiece's tokens that follow no space.
+        itself = self._model.tokenizer.backend_tokenizer.token_to_id(word)
+        if itself is not None and self._vocabulary.bytes_of(itself) == word.encode():
+            found.add(itself)
         return sorted(id_ for id_ in found if id_ < self._model.vocab_size)
 
     def _split(self, word: str) -> list[int]:
         """As it is spelled inside a sentence."""
         typed = word.strip()
-        ids = self._encode(word if not typed else typed if UNSPACED_SCRIPT.match(typed) else f" {typed}")
+        if typed:
+            ids = self._encode(typed if UNSPACED_SCRIPT.match(typed) else f" {typed}")
+        else:
+            ids = [id_ for space in word for id_ in self._single_tokens(space)] if len(word) > 1 else self._encode(word)
         if not ids or self._model.tokenizer.unk_token_id in ids:
             raise SublensError(f'This model has no tokens for "{word}".')
         return ids

@@ -139,6 +139,11 @@ def test_other_vocabularies_show_numbers_and_other_scripts(tmp_path):
     assert not {"。", "of", "ing", "é"} & shown("words")
     assert not {"蜘蛛", "паук", "7"} & shown("english")
     assert {"。", "␣of", "ing", "↵", "<0xE8>", "<U+0007>", "<s>", "<id 511>"} <= shown("tokens")
+    words = ["蜘蛛", "7", "\n", "<unk>"]
+    edits = [{"op": "ablate", "word": word} for word in words]
+    opening = run(instrument, chat("a", watch=[*words, "\n\n"], interventions=edits))[0]
+    assert [spelling["tracked"] for spelling in opening["spellings"]] == [["蜘蛛"], ["7"], ["↵"], ["<unk>"], ["↵"]]
+    assert [edit["tokens"] for edit in opening["settings"]["interventions"]] == [["蜘蛛"], ["7"], ["↵"], ["<unk>"]]
 
 
 @pytest.mark.parametrize(
