@@ -1,6 +1,8 @@
-// Chats kept in the browser. Events are only ever appended, so a save cannot damage what is already there.
+// Chats kept in the browser. Events are appended, so a save cannot damage what is already there. Only a sweep
+// overwrites anything: its own last, shorter event.
 /** @import { Hello } from "../generated/protocol" */
 /** @import { SessionEvent } from "../state/session.js" */
+import { supersedes } from "../state/answers.js";
 import { addTo } from "../state/lists.js";
 import { isAnswer, Session } from "../state/session.js";
 
@@ -35,6 +37,8 @@ export class Archive {
   #database;
   /** @type {{chat: SavedChat, chunk: Chunk} | null} */
   #unsaved = null;
+  /** The chunk that this tab wrote last. @type {{chunk: Chunk, key: Promise<IDBValidKey | undefined>} | undefined} */
+  #newest;
 
   /** @param {(error: unknown) => void} onFailure */
   constructor(onFailure) {
@@ -94,12 +98,23 @@ export class Archive {
     const unsaved = this.#unsaved;
     if (!unsaved) return;
     this.#unsaved = null;
-    this.#begin("readwrite")
-      .then(({ transaction, chats, chunks }) => {
-        chats.put(unsaved.chat);
-        chunks.add(unsaved.chunk);
-        transaction.commit();
-      })
-      .catch(this.onFailure);
+    const { chat, chunk } = unsaved;
+    const newest = this.#newest;
+    const overwrites = newest?.chunk.chat === chunk.chat && supersedes(chunk.events[0], newest.chunk.events[0]);
+    const key = this.#write(chat, chunk, overwrites ? newest.key : undefined).catch((error) => {
+      this.onFailure(error);
+      return undefined;
+    });
+    this.#newest = { chunk, key };
+  }
+
+  /** @type {(chat: SavedChat, chunk: Chunk, over?: Promise<IDBValidKey | undefined>) => Promise<IDBValidKey>} */
+  async #write(chat, chunk, over) {
+    const key = await over;
+    const { transaction, chats, chunks } = await this.#begin("readwrite");
+    chats.put(chat);
+    const written = result(chunks.put(chunk, key));
+    transaction.commit();
+    return written;
   }
 }

@@ -1,5 +1,6 @@
 // What has been asked about one turn, indexed. A later answer to the same question replaces an earlier one.
 /** @import { Effect, Reading, ReadRow, Spelling, Sweep, Track, Watched } from "../generated/protocol" */
+/** @import { SessionEvent } from "./session.js" */
 import { entryOf } from "./lists.js";
 
 /** @typedef {Reading | Watched | Effect | Sweep} Answer */
@@ -8,7 +9,18 @@ import { entryOf } from "./lists.js";
 const keyOf = (lens, layers, subject) => `${lens} ${layers} ${subject}`;
 
 /** @param {Sweep} sweep */
-const subjectOf = ({ pos, answer, interventions, bands }) => JSON.stringify([pos, answer.word, interventions, bands]);
+const subjectOf = ({ turn, pos, answer, interventions, bands }) =>
+  JSON.stringify([turn, pos, answer.word, interventions, bands]);
+
+/**
+ * Each event of a sweep repeats all of the one before it, which is then not worth keeping.
+ * @type {(event: SessionEvent, previous: SessionEvent | undefined) => boolean}
+ */
+export const supersedes = (event, previous) =>
+  event.type === "sweep" &&
+  previous?.type === "sweep" &&
+  subjectOf(event) === subjectOf(previous) &&
+  previous.positions.every((pos) => event.positions.includes(pos));
 
 export class Answers {
   /** Grows with every answer, so that what was computed from them can tell when it is stale. */

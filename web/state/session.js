@@ -2,7 +2,7 @@
 /** @import { Done, Frame, Hello, Protocol, Terrain, User } from "../generated/protocol" */
 /** @import { Answer } from "./answers.js" */
 /** @import { LensName, VocabularyName } from "./optics.js" */
-import { Answers } from "./answers.js";
+import { Answers, supersedes } from "./answers.js";
 import { entryOf } from "./lists.js";
 import { Optics } from "./optics.js";
 
@@ -46,6 +46,8 @@ export const isAnswer = (event) => ["reading", "watched", "effect", "sweep", "te
 export class Session {
   /** @type {Terrain | null} */
   terrain = null;
+  /** Grows with every event, even one that takes the place of another. */
+  version = 0;
   /** @type {Map<string, Optics>} */
   #optics = new Map();
 
@@ -73,6 +75,8 @@ export class Session {
 
   /** @param {SessionEvent} event */
   add(event) {
+    this.version += 1;
+    if (supersedes(event, this.events.at(-1))) this.events.pop();
     this.events.push(event);
     const turn = this.turns.at(-1);
     if (event.type === "user") this.#open(event);

@@ -94,8 +94,8 @@ export class Store {
   /** @type {(() => void)[]} */
   #listeners = [];
   #timeline = memo(
-    /** @type {(leaf: Turn | null, all: boolean, kept: Moment | null, size?: number) => ReturnType<buildTimeline>} */
-    (leaf, all, kept, _size) => buildTimeline(leaf, all, kept),
+    /** @type {(leaf: Turn | null, all: boolean, kept: Moment | null, version?: number) => ReturnType<buildTimeline>} */
+    (leaf, all, kept, _version) => buildTimeline(leaf, all, kept),
   );
   #records = memo(wordRecords);
   #pair = memo((/** @type {Session} */ session, /** @type {Turn} */ turn, /** @type {number} */ _turns) =>
@@ -127,7 +127,7 @@ export class Store {
   get timeline() {
     const { leaf, preferences, cursor, session } = this.state;
     const kept = !preferences.showTemplate && cursor && isFoldable(cursor) ? cursor : null;
-    return this.#timeline(leaf, preferences.showTemplate, kept, session?.events.length);
+    return this.#timeline(leaf, preferences.showTemplate, kept, session?.version);
   }
 
   /** The cursor's place among the timeline's stops, or -1. */
