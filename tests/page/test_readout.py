@@ -222,3 +222,13 @@ def test_markdown_is_rendered_and_html_stays_text(replay):
     expect(page.locator(".message")).to_have_text(attack)
     expect_cloud(page, "stuff", "<b>x</b>")
     assert page.locator("img").count() == 0 and page.evaluate("window.hit") is None
+
+
+def test_only_the_cursors_paragraph_is_dimmed_by_a_highlight_which_is_slow_to_paint(replay):
+    page = replay(8, [story.HELLO, *story.turn(["Hi"], ["One", " two", "\n\n", "Three"])])
+    first, second = page.locator(".reply p").all()
+    plain = first.evaluate("(block) => getComputedStyle(block).color")
+    assert lit(page, "ahead") == " two"
+    expect(second).not_to_have_css("color", plain)
+    page.keyboard.press("End")
+    expect(second).to_have_css("color", plain)

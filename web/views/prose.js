@@ -30,6 +30,8 @@ export function light(name, ...ranges) {
 export class Prose {
   /** @type {{node: Text, start: number, end: number}[]} */
   #leaves = [];
+  /** @type {Element | undefined} */
+  #lastLit;
 
   /** @param {string} className */
   constructor(className) {
@@ -54,6 +56,22 @@ export class Prose {
     const range = new Range();
     range.setStart(first.node, Math.max(start, first.start) - first.start);
     range.setEnd(last.node, Math.min(end, last.end) - last.start);
+    return range;
+  }
+
+  /**
+   * Dims the blocks after the one in which the range starts, and returns what is left of the range.
+   * A highlight over all of a long text would take most of a frame to paint.
+   * @type {(range: Range | null) => Range | null}
+   */
+  dimBlocksOf(range) {
+    const block = [...this.element.children].find((child) => child.contains(range?.startContainer ?? null));
+    if (block !== this.#lastLit) {
+      this.#lastLit?.classList.remove("last-lit");
+      block?.classList.add("last-lit");
+      this.#lastLit = block;
+    }
+    if (block?.nextSibling) range?.setEndAfter(block);
     return range;
   }
 

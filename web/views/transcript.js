@@ -41,7 +41,11 @@ function lightUpTo(view, cursor, holdReply) {
   const readTo = cursor.reading ? end : Number.POSITIVE_INFINITY;
   const unsaid = view.reply.range(cursor.reading ? 0 : end, Number.POSITIVE_INFINITY);
   light("read", view.message.range(0, readTo));
-  light("ahead", view.message.range(readTo, Number.POSITIVE_INFINITY), holdReply ? null : unsaid);
+  light(
+    "ahead",
+    view.message.range(readTo, Number.POSITIVE_INFINITY),
+    view.reply.dimBlocksOf(holdReply ? null : unsaid),
+  );
   light("held", holdReply ? unsaid : null);
   light(cursor.reading ? "reading" : "replying", view.rangeOf(cursor));
 }
@@ -120,6 +124,7 @@ export function transcriptView(app) {
     const view = turn ? views.get(turn) : undefined;
     const unfinished = !cursor || timeline.stops[store.stop + 1]?.turn === turn;
     for (const other of views.values()) {
+      if (other !== view || !cursor) other.reply.dimBlocksOf(null);
       const isFuture = turn !== null && other.turn.index > turn.index;
       other.element.classList.toggle("future", isFuture);
       other.element.classList.toggle("held", preferences.holdReply && (isFuture || (other === view && unfinished)));
