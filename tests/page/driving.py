@@ -57,6 +57,10 @@ class ScriptedServer:
         return request
 
 
+def answered(question, reason="complete"):
+    return {"type": "answered", "ask": question["ask"], "reason": reason}
+
+
 def button(scope, name):
     return scope.get_by_role("button", name=name, exact=True)
 

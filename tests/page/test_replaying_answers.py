@@ -46,6 +46,7 @@ def test_the_swap_demo_opens_where_the_runs_part(new_page, site):
     expect(page.get_by_role("group", name="Lost")).to_contain_text("france")
     expect(page.get_by_role("group", name="Gained")).to_contain_text("italy")
     expect(page.locator("#parting")).to_be_visible()
+    button(page, "Where it matters").click()
     page.locator("#sweep-map tbody td").first.click()
     expect_frame(page, 19)
 

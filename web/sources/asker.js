@@ -20,7 +20,7 @@ export class Asker {
   #needs = [];
   /** Questions that somebody clicked for. @type {Job[]} */
   #queue = [];
-  /** @type {(Job & {ask: string}) | null} */
+  /** @type {(Job & {ask: string, interrupted?: boolean}) | null} */
   #current = null;
   #asked = 0;
   /** Questions not to ask again, so that a refusal cannot loop. @type {WeakMap<Session, Set<string>>} */
@@ -143,8 +143,19 @@ export class Asker {
     }
   }
 
+  /** Controls that nobody clicked for can take a minute in a long chat, so they give way and are asked for again. */
+  #interruptControls() {
+    const job = this.#current;
+    if (job?.question.type !== "effect" || job.byHand || job.interrupted) return;
+    const next = this.#queue[0] ?? this.#firstNeed();
+    const isMeasured = job.session.turnsById.get(job.question.turn)?.answers.effects.length;
+    job.interrupted = !isMeasured && !!next && keyOf(next.question) !== keyOf(job.question);
+    if (job.interrupted) this.giveWay();
+  }
+
   #askNext() {
-    if (this.#current || this.store.busy || !this.store.hasModel) return;
+    if (this.store.busy || !this.store.hasModel) return;
+    if (this.#current) return this.#interruptControls();
     const job = this.#queue.shift() ?? this.#firstNeed();
     if (!job) return;
     const { session, question } = job;

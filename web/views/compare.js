@@ -9,7 +9,7 @@ import { changes } from "../state/memo.js";
 import { rereadings } from "../state/questions.js";
 import { wordChips } from "./chips.js";
 import { CloudPane } from "./cloud-pane.js";
-import { byId, fill, h, setText } from "./dom.js";
+import { byId, fill, h, setPressed, setText } from "./dom.js";
 import { effectPainter } from "./effect.js";
 import { counted, editName, tokenLabel } from "./format.js";
 import { light, Prose } from "./prose.js";
@@ -71,7 +71,16 @@ function partingLabel({ baseline, edited }, parting, running) {
 /** @type {View} */
 export function compareView(app) {
   const { store, player, chat, asker } = app;
-  const [paintEffect, paintSweep] = [effectPainter(app), sweepPainter(app)];
+  /** What is shown under the answer. */
+  let detail = "thoughts";
+  /** @param {string} chosen */
+  function showDetail(chosen) {
+    detail = chosen;
+    store.update();
+  }
+  const tabs = [...byId("compare-tabs").querySelectorAll("button")];
+  for (const tab of tabs) tab.onclick = () => showDetail(tab.value);
+  const [paintEffect, paintSweep] = [effectPainter(app), sweepPainter(app, () => showDetail("sweep"))];
   const runs = [new Run(app), new Run(app)];
   fill(byId("replies"), ...runs.map(({ title, reply }) => h("div", {}, title, reply.element)));
   const key = () => h("small", {}, h("i", { className: "only" }), "only in this run");
@@ -135,15 +144,36 @@ export function compareView(app) {
     for (const [i, run] of runs.entries()) run.reveal(moments[i]);
   }
 
-  const [pairChanged, cursorChanged] = [changes(), changes()];
+  /**
+   * Playback waits once where the runs are about to part: after that their clouds are of different texts.
+   * @param {Pair} pair
+   */
+  function pauseAtParting(pair) {
+    const { cursor, mode } = store.state;
+    if (mode !== "playing" || !cursor || paused.has(pair.edited)) return;
+    if (partingOf(pair) !== (cursor.frame.pos ?? 0) + 1) return;
+    paused.add(pair.edited);
+    player.seek(cursor);
+  }
+
+  /** @type {WeakSet<Turn>} */
+  const paused = new WeakSet();
+  const [pairChanged, cursorChanged, turnChanged] = [changes(), changes(), changes()];
   return () => {
     const { pair, turn, timeline, optics } = store;
-    byId("runs").hidden = !pair;
+    if (turnChanged(pair?.edited)) detail = "thoughts";
+    const shown = pair ? detail : "sweep";
+    for (const tab of tabs) {
+      setPressed(tab, tab.value === shown);
+      byId(tab.value).hidden = tab.value !== shown;
+    }
+    tabs[0].hidden = byId("runs").hidden = !pair;
     byId("no-baseline").hidden = !!pair;
     byId("run-unedited").hidden = !chat.canSend;
     if (pair) {
       if (pairChanged(pair, timeline, optics, store.state.running)) showPair(pair);
       showMoment(pair);
+      pauseAtParting(pair);
     }
     const edited = /** @type {Turn} */ (pair?.edited ?? turn);
     paintSweep(edited, paintEffect(edited));

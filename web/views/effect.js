@@ -12,6 +12,7 @@ import {
   controlsNote,
   finePercent,
   positionLabel,
+  progressLabel,
   spellingLabel,
   VERDICTS,
 } from "./format.js";
@@ -84,7 +85,8 @@ export function effectPainter({ store, asker }) {
     const { cursor, asking } = store.state;
     const effect = pick(turn.answers.effects, ({ pos }) => positionLabel(turn, pos));
     shown = { turn, effect };
-    const working = asking?.question.type === "effect" ? "Running the edit and its random controls…" : "";
+    const isAsked = asking?.question.type === "effect" && asking.question.turn === turn.user.turn;
+    const working = isAsked ? `Running the edit and its random controls…${progressLabel(asking.status)}` : "";
     setText(byId("effect-note"), working || (effect ? "" : absenceLabel(store, turn, store.optics, "The effect")));
     byId("answer-form").hidden = !store.hasModel || !hasSource(turn);
     byId("measure-here", HTMLButtonElement).disabled =

@@ -1,5 +1,5 @@
 // The page's wording for numbers, tokens and tags.
-/** @import { Effect, Hello, Intervention, Spelling } from "../generated/protocol" */
+/** @import { Effect, Hello, Intervention, Spelling, Status } from "../generated/protocol" */
 /** @import { LensName, Optics } from "../state/optics.js" */
 /** @import { Moment, Turn } from "../state/session.js" */
 /** @import { Store } from "../state/store.js" */
@@ -61,6 +61,9 @@ export function lensLabel({ lens, lenses }, name) {
   const label = LENS_KINDS[kind] ?? `${kind} lens`;
   return name === "second" && (kind === lens?.kind || kind === "logit") ? `second ${label}` : label;
 }
+
+/** To follow a message. @param {Status | null} status */
+export const progressLabel = (status) => (status?.progress == null ? "" : ` ${Math.round(status.progress * 100)}%`);
 
 /** @param {number} rank */
 export const rankLabel = (rank) => `rank ${rank.toLocaleString("en")}`;

@@ -4,18 +4,22 @@
 /** @import { Turn } from "../state/session.js" */
 import { momentAt, mostMoved, sweepMap } from "../state/comparison.js";
 import { changes } from "../state/memo.js";
+import { arrowKeys } from "./arrow-keys.js";
 import { byId, fill, h, setText } from "./dom.js";
 import { finePercent, positionLabel, signed, sweepRowLabel, tokenLabel } from "./format.js";
 import { resultPicker } from "./results.js";
 
 const MOST_UPRIGHT_LABELS = 10;
+const INVITATION =
+  "A sweep confines the edit to one token and one band of layers at a time, and maps what each does to the answer.";
 
-/** @type {(app: App) => (turn: Turn, effect: Effect | undefined) => void} */
-export function sweepPainter({ store, player, asker }) {
+/** @type {(app: App, onStart: () => void) => (turn: Turn, effect: Effect | undefined) => void} */
+export function sweepPainter({ store, player, asker }, onStart) {
   const answer = byId("sweep-answer", HTMLSelectElement);
   const progress = byId("sweep-progress", HTMLProgressElement);
   const pick = resultPicker(store, byId("sweeps", HTMLSelectElement));
   byId("sweep-cancel").onclick = () => asker.cancel("sweep");
+  const keepFocus = arrowKeys(byId("sweep-map", HTMLTableElement));
   let started = false;
 
   /** @type {(turn: Turn, sweep: Sweep) => void} */
@@ -44,7 +48,9 @@ export function sweepPainter({ store, player, asker }) {
     });
     const head = sweep.positions.map((pos) => h("th", { scope: "col" }, h("span", {}, name(pos))));
     const className = head.length > MOST_UPRIGHT_LABELS ? "crowded" : "";
-    fill(byId("sweep-map"), h("thead", { className }, h("tr", {}, h("td"), ...head)), h("tbody", {}, ...body));
+    keepFocus(() =>
+      fill(byId("sweep-map"), h("thead", { className }, h("tr", {}, h("td"), ...head)), h("tbody", {}, ...body)),
+    );
     const [strongest] = rows
       .flatMap(({ layers, cells }) => (layers ? cells.map((cell) => ({ layers, cell })) : []))
       .sort((a, b) => Math.abs(b.cell.change) - Math.abs(a.cell.change));
@@ -68,6 +74,7 @@ export function sweepPainter({ store, player, asker }) {
       answer.value = (effect && mostMoved(effect)?.spelling.word) ?? "";
       byId("sweep-start").onclick = () => {
         started = true;
+        onStart();
         asker.ask({ type: "sweep", turn: `${turn.user.turn}`, answer: answer.value, pos: effect?.pos });
       };
     }
@@ -78,12 +85,10 @@ export function sweepPainter({ store, player, asker }) {
     const done = asking?.question.type === "sweep" ? asking.status?.progress : null;
     if (done == null) progress.removeAttribute("value");
     else progress.value = done;
-    setText(
-      byId("sweep-note"),
-      sweep || store.hasModel ? "" : "Where it matters: no sweep was recorded here, and there is no model to ask.",
-    );
+    const absence = store.hasModel ? INVITATION : "No sweep was recorded here, and there is no model to ask.";
+    setText(byId("sweep-note"), sweep ? "" : absence);
     if (!sweepChanged(sweep)) return;
-    byId("sweep").hidden = !sweep;
+    byId("sweep-result").hidden = !sweep;
     if (sweep) drawMap(turn, sweep);
     if (sweep && started) byId("sweep").scrollIntoView({ block: "nearest" });
     started &&= !sweep;

@@ -1,7 +1,7 @@
 // The edits in force on a turn, as the transcript shows them, and what they came to.
 /** @import { App } from "../main.js" */
 /** @import { Turn } from "../state/session.js" */
-import { mostMoved } from "../state/comparison.js";
+import { momentAt, mostMoved } from "../state/comparison.js";
 import { editsOf } from "../state/edits.js";
 import { h } from "./dom.js";
 import { editName, editScope, finePercent, VERDICTS } from "./format.js";
@@ -43,6 +43,8 @@ export function editParts(app, turn) {
   function compare() {
     if (app.store.turn !== turn) app.player.switchBranch(turn);
     app.store.update({ view: "compare" });
+    const measured = effect && momentAt(turn, effect.pos);
+    if (measured) app.player.seek(measured);
   }
   const verdict = effect && h("span", { className: `verdict ${effect.verdict}` }, VERDICTS[effect.verdict]);
   return [
