@@ -86,6 +86,7 @@ def test_presenter_mode_gives_the_room_to_larger_words(replay):
     before = word(page, "spider").bounding_box()["width"]
     button(page, "Presenter mode").click()
     expect(page.locator("#ledger")).to_be_hidden()
+    expect(button(page, "Share")).to_be_visible()
     settle(page)
     assert word(page, "spider").bounding_box()["width"] > 1.3 * before
     button(page, "Presenter mode").click()

@@ -88,6 +88,17 @@ def test_two_lenses_share_the_map_and_mark_what_only_one_sees(on_terrain):
     expect(panes.nth(1).locator("button")).to_have_text(["theolog60% only here", "stuff1%"])
 
 
+def test_two_maps_take_the_room_of_a_side_column_whose_panels_stay_in_reach(on_terrain):
+    page = on_terrain("&beside=logit")
+    assert page.locator("#terrain .pane").first.bounding_box()["width"] > 500
+    expect(page.locator("#transcript")).to_be_visible()
+    button(page, "Ledger").click()
+    expect(page.locator("#ledger-rows button").first).to_be_visible()
+    page.get_by_label("Second lens").select_option(index=0)
+    for panel in ("#transcript", "#ledger-scroll"):
+        expect(page.locator(panel)).to_be_visible()
+
+
 def test_mouse_and_keys_pan_zoom_and_tilt(on_terrain):
     page = on_terrain()
     spider, legs, animals = (pin(page, word) for word in ["spider", "legs", "animals"])

@@ -34,6 +34,8 @@ export class Projection {
     this.across = camera.zoom * Math.min(width / MAP_SIDE, height / tall);
     this.into = this.across * Math.cos(camera.tilt);
     this.rise = (this.across * Math.sin(camera.tilt) * SUMMIT) / camera.zoom ** FLATTENING;
+    /** About how many of the screen's pixels the map covers. */
+    this.landArea = Math.min(width, MAP_SIDE * this.across) * Math.min(height, (atlas.depth + SHORES) * this.into);
     /** Where level ground at the camera's point is on the screen. */
     this.middle = height / 2 + 0.25 * this.rise;
     this.cos = Math.cos(camera.turn);

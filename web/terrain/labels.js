@@ -59,7 +59,7 @@ export function placeNames(view, { serif, sans, scale }, reserved) {
   const taken = [...reserved];
   /** @type {<T extends Point>(points: T[], textOf: (point: T) => string, isRegion: boolean, room: number) => void} */
   function add(points, textOf, isRegion, room) {
-    const most = names.length + (view.width * view.height) / (room * scale * scale);
+    const most = names.length + view.landArea / (room * scale * scale);
     const size = Math.round((isRegion ? (view.across >= CLOSE ? 16 : 12.5) : SMALL) * scale);
     for (const point of points) {
       if (names.length >= most) return;
@@ -125,7 +125,7 @@ export function placeLabels(
   ];
 
   // A narrow pane has its free room above and below the map.
-  const distances = (view.height > 1.2 * view.width ? [85, 120, 155, 190, 50] : [30, 52, 78, 110, 150]).map(
+  const distances = (view.height > 0.9 * view.width ? [85, 120, 155, 190, 50] : [30, 52, 78, 110, 150]).map(
     (distance) => distance * scale,
   );
   /** @type {WordLabel[]} */

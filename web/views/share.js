@@ -7,6 +7,9 @@ import { selectionFor, selectionParameters } from "../state/selection.js";
 import { byId, h, setText } from "./dom.js";
 
 const DOWNLOAD_PATIENCE_MS = 60_000;
+const UNADDRESSED =
+  "This session has no address yet. Save it as a page, and add this to that page's address. " +
+  "For the phones in a room, save it as JSON and run: sublens replay FILE --host 0.0.0.0";
 
 /** @type {(session: Session, content: BlobPart, extension: string) => void} */
 export function download(session, content, extension) {
@@ -39,7 +42,6 @@ export function shareView({ store, player, recordings }) {
     const hash = `#${new URLSearchParams([["frame", `${cursor?.index ?? 0}`], ...selection])}`;
     link.value = recordings.isAddressed ? new URL(hash, location.href).href : hash;
     setText(byId("copy-link"), "Copy");
-    const unaddressed = "This session has no address yet. Save it as a page, and add this to that page's address.";
-    setText(byId("link-note"), recordings.isAddressed ? "It opens paused here." : unaddressed);
+    setText(byId("link-note"), recordings.isAddressed ? "It opens paused here." : UNADDRESSED);
   });
 }

@@ -54,13 +54,20 @@ export function shellView({ store, chat }) {
   document.documentElement.dataset.theme = themeOf(store);
 
   return () => {
-    const { notice, presenting, word, preferences, link, session } = store.state;
-    const panel = HAS_OWN_PLACE[store.state.panel]?.matches ? "ledger" : store.state.panel;
+    const { presenting, word, preferences, link, session, leaf } = store.state;
+    // With no turn on show, the stage itself quotes a server that turns the page away.
+    const turnedAway = leaf && link.error ? { text: link.error, isError: true } : null;
+    const notice = store.state.notice ?? turnedAway;
+    // Two maps need the width of a side column, so the chat shares the other with the panels.
+    const wide = store.view === "terrain" && store.beside !== null && !presenting;
+    const isPlaced = HAS_OWN_PLACE[store.state.panel]?.matches && !(wide && store.state.panel === "chat");
+    const panel = isPlaced ? "ledger" : store.state.panel;
     if (document.documentElement.dataset.theme !== themeOf(store)) {
       document.documentElement.dataset.theme = themeOf(store);
     }
     const layout = classes(`panel-${panel} view-${store.view}`, {
       presenting,
+      wide,
       inspecting: word !== null,
       drafting: store.state.draft !== null,
     });
@@ -72,6 +79,7 @@ export function shellView({ store, chat }) {
     byId("new-chat", HTMLButtonElement).disabled = link.stage !== "ready" || store.busy;
     byId("share-button", HTMLButtonElement).disabled = !session?.turns.length;
     byId("notice").hidden = !notice;
+    byId("dismiss").hidden = notice === turnedAway;
     byId("notice").classList.toggle("error", notice?.isError ?? false);
     setText(byId("notice-text"), notice?.text ?? "");
   };
