@@ -1,25 +1,19 @@
 """What the page asks a server, and when. The server says only what the test tells it to."""
 
-import json
-
 from playwright.sync_api import expect
 
 from tests.page import story
-from tests.page.driving import ROOT, button, go_to, say, settle, view
+from tests.page.driving import PHONE, answered, button, go_to, say, settle, word
 from tests.page.story import ASKABLE, first_turn, turn
 
 
-def after_one_turn(scripted):
-    page, server = scripted(greet=False)
+def after_one_turn(scripted, **options):
+    page, server = scripted(greet=False, **options)
     server.greet(ASKABLE)
     say(page, "".join(story.QUESTION))
     request = server.answer(first_turn())
     go_to(page, story.WEBS)
     return page, server, request
-
-
-def answered(question, reason="complete"):
-    return {"type": "answered", "ask": question["ask"], "reason": reason}
 
 
 def test_nothing_is_asked_until_it_is_wanted_and_a_chat_goes_first(scripted):
@@ -55,40 +49,43 @@ def test_a_refused_question_is_shown_and_not_asked_again(scripted):
     assert server.request()["watch"] == ["<b>x</b>"]
 
 
-def test_a_sweep_shows_progress_and_keeps_what_it_has_when_cancelled(scripted):
-    events = json.loads((ROOT / "demo" / "swap.json").read_bytes())
-    first_sweep = next(event for event in events if event["type"] == "sweep")
-    effect = next(event for event in events if event["type"] == "effect")
-    page, server = scripted(greet=False)
-    server.greet(events[0])
-    server.send(*(event for event in events if event["type"] in ("user", "frame", "done")))
-    question = server.request()
-    assert question["type"] == "effect"
-    server.send({**effect, "verdict": "damaged", "message": "The edit damages the model."}, answered(question))
-    view(page, "Compare")
-    expect(page.get_by_role("alert").filter(has_text="The edit damages the model.")).to_be_visible()
-
-    button(page, "Where does it matter?").click()
-    question = server.request()
-    assert (question["answer"], question["pos"]) == ("Rome", effect["pos"])
-    working = {"type": "status", "stage": "working", "message": "", "progress": 0.25, "ask": question["ask"]}
-    server.send(working, first_sweep)
-    expect(page.locator("#sweep-progress")).to_have_js_property("value", 0.25)
-    button(page.locator("#compare"), "Cancel").click()
-    assert server.request() == {"type": "cancel"}
-    server.send(answered(question, "cancelled"))
-    expect(button(page, "Where does it matter?")).to_be_visible()
-    expect(page.locator("#sweep-caption")).to_contain_text("has not covered every token")
-    expect(page.locator("#sweep-map thead th")).to_have_count(len(first_sweep["positions"]))
-
-
 def test_a_server_that_turns_the_page_away_is_quoted(scripted):
-    page, server, _ = after_one_turn(scripted)
+    page, server, _ = after_one_turn(scripted, **PHONE)
+    # The inspector takes the chat's place.
+    word(page, "spider").click()
     for _ in range(2):
         server.socket.close()
         server.wait_for_connection()
         server.send({"type": "error", "message": "Too many connections."})
         settle(page)
-        expect(page.locator("#waiting")).to_have_text("Too many connections.")
+        expect(page.get_by_text("Too many connections.")).to_be_visible()
     server.greet(ASKABLE)
-    expect(page.locator("#waiting")).to_be_empty()
+    expect(page.locator("#notice")).to_be_hidden()
+
+
+def test_a_message_beyond_english_offers_the_vocabulary_that_can_show_it(scripted):
+    page, server, _ = after_one_turn(scripted)
+    offer = button(page, "Show numbers and other scripts")
+    expect(offer).to_have_count(0)
+    for name, message in [("two", "12 + 5"), ("three", "你好")]:
+        say(page, message)
+        server.answer(turn([message], ["Yes"], name=name, parent="one"))
+        expect(offer).to_have_count(1)
+    offer.click()
+    assert server.request()["vocabulary"] == "words"
+    expect(offer).to_have_count(0)
+
+
+def test_the_last_example_leads_to_a_swap_in_one_more_click(scripted):
+    page, server = scripted(greet=False)
+    server.greet(ASKABLE)
+    example = page.locator("#examples button").last
+    prompt = example.inner_text()
+    example.click()
+    server.answer(turn([prompt], ["Paris"]))
+    button(page, "Swap France for England in its thoughts").click()
+    request = server.request()
+    assert (request["baseline"], request["interventions"]) == (
+        "one",
+        [{"op": "swap", "word": "France", "to": "England"}],
+    )

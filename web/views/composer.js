@@ -2,11 +2,11 @@
 /** @import { View } from "../main.js" */
 import { remembered } from "../sources/remembered.js";
 import { editsOf } from "../state/edits.js";
-import { examplePrompts } from "../state/examples.js";
+import { examplePrompts, SWAP_EXAMPLE } from "../state/examples.js";
 import { changes } from "../state/memo.js";
 import { isRaw } from "../state/request.js";
 import { byId, fill, h, setText } from "./dom.js";
-import { editName } from "./format.js";
+import { editName, progressLabel } from "./format.js";
 import { demoButtons } from "./open.js";
 
 /**
@@ -65,13 +65,12 @@ export function composerView(app) {
     byId("examples").hidden = leaf !== null || !chat.canSend;
     byId("stop").hidden = !store.busy;
     Object.assign(byId("send"), { hidden: store.busy, disabled: !chat.canSend });
-    const lost = link.stage === "lost" ? "The server is not answering. Reconnecting…" : (leaf && link.error) || "";
+    const lost = link.stage === "lost" ? "The server is not answering. Reconnecting…" : "";
     const queued =
       pending &&
       (pending.queued || asking?.question.type === "sweep") &&
       "Waiting: the model is busy with another turn or a sweep.";
-    const progress = catchingUp?.progress == null ? "" : ` ${Math.round(catchingUp.progress * 100)}%`;
-    const behind = catchingUp && running?.moments.length === 0 && catchingUp.message + progress;
+    const behind = catchingUp && running?.moments.length === 0 && catchingUp.message + progressLabel(catchingUp);
     setText(byId("waiting"), queued || behind || lost);
     if (editsChanged(editsOf(leaf))) {
       const names = editsOf(leaf).map(editName).join(", ");
@@ -79,7 +78,8 @@ export function composerView(app) {
     }
     if (examplesChanged(raw)) {
       field.placeholder = raw ? "Text for the model to continue" : "Ask the model something";
-      fill(byId("examples"), h("h2", {}, "Try one"), ...examplePrompts(raw).map(example));
+      const swap = raw ? [] : [h("h2", {}, "Or change a thought"), example(SWAP_EXAMPLE.prompt)];
+      fill(byId("examples"), h("h2", {}, "Try one"), ...examplePrompts(raw).map(example), ...swap);
     }
     if (recordingChanged(recording, hasServer) && recording !== null) showRecording(recording, hasServer);
   };

@@ -13,6 +13,7 @@ import { chip } from "./chips.js";
 import { submitOnEnter } from "./composer.js";
 import { byId, fill, h } from "./dom.js";
 import { counted, percent, speedOf } from "./format.js";
+import { offersFor } from "./offers.js";
 import { Prose } from "./prose.js";
 import { editParts } from "./turn-edits.js";
 
@@ -77,7 +78,7 @@ export class TurnView {
       fill(this.#edits, ...editParts(this.app, turn));
     }
     const reread = !store.optics.isLive(turn) && turn.answers.count;
-    if (this.#changed.outcome(turn === running, turn.done, recording, store.optics, reread)) {
+    if (this.#changed.outcome(turn === running, turn.done, recording, store.optics, reread, store.hasModel)) {
       this.element.ariaBusy = `${turn === running}`;
       fill(this.#outcome, ...(turn === running ? [] : this.#outcomeParts()));
     }
@@ -116,6 +117,7 @@ export class TurnView {
       failure && h("p", { className: "failure", role: "alert" }, failure),
       this.#strip("Unspoken", "tag-never", unspoken, ({ p }) => percent(p)),
       this.#strip("Planned", "tag-later", planned, ({ lead }) => `${lead} ahead`),
+      ...offersFor(this.app, turn),
       h("p", { className: "summary" }, summary(turn)),
     ];
   }
