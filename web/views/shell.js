@@ -54,9 +54,9 @@ export function shellView({ store, chat }) {
   document.documentElement.dataset.theme = themeOf(store);
 
   return () => {
-    const { presenting, word, preferences, link, session, leaf } = store.state;
+    const { presenting, word, preferences, link, session, leaf, recording } = store.state;
     // With no turn on show, the stage itself quotes a server that turns the page away.
-    const turnedAway = leaf && link.error ? { text: link.error, isError: true } : null;
+    const turnedAway = leaf && recording === null && link.error ? { text: link.error, isError: true } : null;
     const notice = store.state.notice ?? turnedAway;
     // Two maps need the width of a side column, so the chat shares the other with the panels.
     const wide = store.view === "terrain" && store.beside !== null && !presenting;
