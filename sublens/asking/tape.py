@@ -19,22 +19,27 @@ class Tape:
         self._resolved = resolved
         self._layers = layers
         self._ids = prompt.ids[: prompt.turn_start]
-        self._pending: list[torch.Tensor] = []
+        self._section: torch.Tensor | None = None
+        self._filled = 0
 
     def add(self, frames: list[Frame], residuals: torch.Tensor) -> None:
         """`residuals` is [frames, layers, d_model]."""
+        if self._section is None:  # One block, as many small ones that outlive a step would fragment the heap.
+            self._section = residuals.new_empty(SECTION, *residuals.shape[1:])
         for frame, rows in zip(frames, residuals, strict=True):
             assert frame.id is not None
             self._ids.append(frame.id)
-            self._pending.append(rows)
-            if len(self._pending) == SECTION:
+            self._section[self._filled] = rows
+            self._filled += 1
+            if self._filled == SECTION:
                 self._file()
 
     def close(self) -> None:
-        if self._pending:
+        if self._filled:
             self._file()
 
     def _file(self) -> None:
+        assert self._section is not None
         prompt, length = self._prompt, len(self._ids)
         source = Source(
             ids=self._ids,
@@ -46,6 +51,6 @@ class Tape:
         turn = PastTurn(self._name, source, self._resolved)
         self._desk.turns.remember(turn)
         self._desk.residuals.keep(
-            turn, range(length - len(self._pending), length), self._layers, torch.stack(self._pending)
+            turn, range(length - self._filled, length), self._layers, self._section[: self._filled]
         )
-        self._pending = []
+        self._filled = 0
