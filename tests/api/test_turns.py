@@ -62,6 +62,7 @@ def test_leaving_a_stream_keeps_its_turn_and_the_session(model, tmp_path):
 @pytest.mark.parametrize("passes", [1, 2, 4])
 def test_ctrl_c_in_the_middle_of_a_pass_leaves_all_usable(model, passes):
     expected = model.chat(CAPITAL, **SHORT)
+    expected.steer("Paris")  # A model's first steer makes a pass of its own, before any turn opens.
     session, block, calls = model.session(), model.instrument.model.blocks[1], []
 
     def interrupt(*_):

@@ -57,7 +57,9 @@ def test_the_page_shows_each_part_of_the_session_and_saves_it_the_same(new_page,
     button(page, "Terrain").click()
     expect(page.locator("#terrain")).to_contain_text(last["terrain"]["regions"][0]["name"][0])
 
-    assert json.loads(download(page, "Save as JSON", tmp_path).read_bytes()) == EVENTS
+    # The last state of a sweep holds all the earlier ones.
+    whole = [event for event in EVENTS if event["type"] != "sweep" or event is last["sweep"]]
+    assert json.loads(download(page, "Save as JSON", tmp_path).read_bytes()) == whole
 
 
 def test_the_lens_opens_whole():
