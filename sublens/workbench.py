@@ -1,6 +1,8 @@
 """The parts that turns, questions and batches all work with."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+
+import torch
 
 from sublens.editing.choices import Choices
 from sublens.editing.editor import Editor
@@ -26,16 +28,20 @@ class Workbench:
         self.lexicons = Lexicons(model, self.vocabulary)
         self.speller = Speller(model, self.vocabulary, self.lexicons.english)
         self.lenses = Lenses(model, lens, second_lens, layers)
-        self.readout = self.lenses.readout("main")
+        self.readout = self.lenses.live
         self.editor = Editor(model, lens, self.speller, Choices(model, self.speller, self.lexicons, self.readout))
         self.contexts = ContextPool(model)
         self.pacing = Pacing(model)
         self.tuner = Tuner(model)
 
+    def feed(self, context: Context, ids: list[int], layers: Sequence[int]) -> Iterator[torch.Tensor]:
+        """Takes in those of the ids that the context lacks, and gives each step's residuals."""
+        for chunk in self.pacing.chunks(len(context.ids), len(ids)):
+            yield context.feed(ids[chunk.start : chunk.stop], layers)
+
     def catch_up(self, context: Context, ids: list[int]) -> Iterator[float]:
-        """Takes in those of the ids that the context lacks, and after each step gives the share that is done."""
+        """The same for history, whose residuals nobody needs: each step gives the share that is done."""
         first = len(context.ids)
-        for chunk in self.pacing.chunks(first, len(ids)):
-            context.feed(ids[chunk.start : chunk.stop], [self.last_block])
-            yield (chunk.stop - first) / (len(ids) - first)
+        for _ in self.feed(context, ids, [self.last_block]):
+            yield (len(context.ids) - first) / (len(ids) - first)
         context.snapshot()

@@ -14,7 +14,7 @@ from sublens.session.comparison import WordShift, parting, word_shifts
 from sublens.session.events import Frame
 from sublens.session.peaks import Peak
 from sublens.session.record import Intervention, VocabularyName
-from sublens.session.turns import RecordedTurn, token_of
+from sublens.session.turns import RecordedTurn
 from sublens.session.wording import describe_edits, describe_split, describe_tracked
 
 if TYPE_CHECKING:
@@ -102,7 +102,7 @@ class Turn:
             view["from_pos"] = self.frames[self.recorded.message_start].pos
         layers, tracks = self.questions.watch(word_list(words), view)
         spellings = self.recorded.spellings()
-        tokens = {frame.pos: token_of(frame) for frame in self.frames}
+        tokens = self.recorded.tokens()
         rows = []
         for word, by_step in tracks.items():
             peak = self.recorded.peak(layers, by_step)

@@ -46,8 +46,8 @@ class Residuals:
         ids, found = turn.source.ids, []
         with self._bench.contexts.borrow_copy(ids[: part.start], turn.resolved.edits) as context:
             yield from silently(self._bench.catch_up(context, ids[: part.start]))
-            for chunk in self._bench.pacing.chunks(part.start, part.stop):
-                found.append(context.feed(ids[chunk.start : chunk.stop], layers))
+            for residuals in self._bench.feed(context, ids[: part.stop], layers):
+                found.append(residuals)
                 yield None
         return torch.cat(found)
 

@@ -10,7 +10,7 @@ from sublens.asking.turns import PastTurn
 from sublens.asking.work import Work, silently
 from sublens.editing.edits import Edits
 from sublens.errors import SublensError
-from sublens.reading.words import rounded
+from sublens.reading.watching import Watchlist
 from sublens.session.answers import Sweep
 from sublens.session.requests import AskSweep
 from sublens.workbench import Workbench
@@ -24,14 +24,14 @@ def sweep(bench: Workbench, ask: AskSweep, turn: PastTurn) -> Work[None]:
     interventions, edits = bench.editor.resolve(ask.interventions) if ask.interventions else turn.resolved
     if edits is None:
         raise SublensError("There is no edit to sweep. Give one whose strength is not 0.")
-    spelling, answer_ids = bench.speller.spell(ask.answer)
+    answer = Watchlist(bench.speller, [ask.answer])
     span = _span(ask, turn)
     bands = _bands(bench, ask.width, len(span))
     ids = turn.source.ids[: span.stop]
 
     def probabilities(outputs: torch.Tensor) -> list[float]:
-        log_probabilities = bench.model.logits(outputs).log_softmax(dim=-1)
-        return [rounded(math.exp(log)) for log in log_probabilities[:, answer_ids].amax(dim=-1).tolist()]
+        (tracks,) = answer.tracks(bench.model.logits(outputs).log_softmax(dim=-1)[None])
+        return tracks[ask.answer].p
 
     with bench.contexts.borrow_copy(ids[: span.start]) as context:
         yield from silently(bench.catch_up(context, ids[: span.start]))
@@ -46,7 +46,7 @@ def sweep(bench: Workbench, ask: AskSweep, turn: PastTurn) -> Work[None]:
                 turn=turn.name,
                 pos=span[-1],
                 interventions=interventions,
-                answer=spelling,
+                answer=answer.spellings[0],
                 clean=clean_p,
                 bands=bands,
                 positions=list(span[: len(columns)]),

@@ -1,16 +1,12 @@
 """Says in a sentence whether an effect is the edit's own."""
 
-from typing import Literal
-
-from sublens.session.answers import AnswerEffect, Damage
+from sublens.session.answers import AnswerEffect, Damage, Verdict
 from sublens.session.wording import describe_share
 
 _DAMAGE_NATS = 0.3
 _LOOP_TOKENS = 8  # So many in a row, with at most two different ones, are a loop.
 LEAST_CHANGE = 0.05
 _CONTROL_SHARE = 0.5  # A control that gets this much of the way explains the change.
-
-Verdict = Literal["specific", "unspecific", "damaged", "none"]
 
 
 def judge(answers: list[AnswerEffect], damage: Damage, reply: list[int], searched: bool = False) -> tuple[Verdict, str]:

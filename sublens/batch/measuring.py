@@ -81,8 +81,8 @@ class Measurer:
         if not words:
             return [shared | {"note": " ".join(notes) or None}]
         layers, start = self.layers[:-1], trial.tokens.start
-        ours, logit = (self._search.peaks(words, lens.transported(shown), start, layers) for lens in self._readouts)
-        spellings = Watchlist(self.bench.speller, words).spellings
+        watchlist = Watchlist(self.bench.speller, words)
+        ours, logit = (self._search.peaks(watchlist, lens.transported(shown), start, layers) for lens in self._readouts)
         return [
             {
                 "word": spelling.word,
@@ -96,7 +96,7 @@ class Measurer:
                 "note": " ".join(filter(None, [describe_split(spelling), *notes])) or None,
                 **shared,
             }
-            for spelling, peak, beside in zip(spellings, ours, logit, strict=True)
+            for spelling, peak, beside in zip(watchlist.spellings, ours, logit, strict=True)
         ]
 
     def _next_token(self, trial: Trial, log_probabilities: torch.Tensor) -> Row:

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import torch
 
 from sublens.editing.edits import Edits
-from sublens.model.cache import Context
 from sublens.model.prefix import shared_length
 from sublens.workbench import Workbench
 
@@ -44,16 +43,13 @@ def residuals_of(
         for _ in bench.catch_up(context, prefix):
             pass
         if longest - len(prefix) > bench.pacing.batch_tokens:
-            return [_in_chunks(bench, context.copy(len(prefix)), prompt, layers) for prompt in prompts]
+            return [
+                torch.cat(list(bench.feed(context.copy(len(prefix)), ids, layers)))[start - len(prefix) :]
+                for ids, start in prompts
+            ]
         # Padding follows a prompt's own tokens, so none of them attends to it.
         padded = [ids[len(prefix) :] + ids[-1:] * (longest - len(ids)) for ids, _ in prompts]
         residuals = context.continuations(torch.tensor(padded), layers)
     return [
         row[start - len(prefix) : len(ids) - len(prefix)] for row, (ids, start) in zip(residuals, prompts, strict=True)
     ]
-
-
-def _in_chunks(bench: Workbench, context: Context, prompt: Tokens, layers: Sequence[int]) -> torch.Tensor:
-    ids, start = prompt
-    chunks = bench.pacing.chunks(len(context.ids), len(ids))
-    return torch.cat([context.feed(ids[c.start : c.stop], layers)[max(start - c.start, 0) :] for c in chunks])

@@ -37,22 +37,21 @@ class PeakSearch:
         edges = sorted({round(share * model.vocab_size) for share in _SHARES}) if can_cut else []
         self.parts = [_with_head_rows(model, slice(*edge)) for edge in pairwise(edges)]
 
-    def peaks(self, words: list[str], transported: torch.Tensor, start: int, layers: list[int]) -> list[Peak]:
+    def peaks(self, watchlist: Watchlist, transported: torch.Tensor, start: int, layers: list[int]) -> list[Peak]:
         """`transported` is [positions from `start`, layers, d_model], in the last block's basis."""
         if not transported.isfinite().all():
             raise SublensError(NOT_FINITE)
-        cells = _Cells(self._bench, Watchlist(self._bench.speller, words), transported)
+        cells = _Cells(self._bench, watchlist, transported)
         left = torch.arange(len(cells.vectors))
         if self.parts:
-            left = self._rule_out(cells, words, left)
+            left = self._rule_out(cells, watchlist.ids, left)
         cells.read(left)
         return cells.peaks(start, layers)
 
-    def _rule_out(self, cells: "_Cells", words: list[str], left: torch.Tensor) -> torch.Tensor:
+    def _rule_out(self, cells: "_Cells", ids: torch.Tensor, left: torch.Tensor) -> torch.Tensor:
         """Returns those cells that may yet matter to one of the words."""
-        spelled = [self._bench.speller.spell(word)[1] for word in words]
-        logits = _with_head_rows(self._bench.model, [id_ for ids in spelled for id_ in ids]).logits(cells.vectors)
-        own = torch.stack([part.amax(dim=1) for part in logits.split(list(map(len, spelled)), dim=1)], dim=1) + _MARGIN
+        logits = _with_head_rows(self._bench.model, ids.flatten().tolist()).logits(cells.vectors)
+        own = logits.unflatten(1, ids.shape).amax(dim=2) + _MARGIN
         least_rank = torch.ones_like(own, dtype=torch.long)
         least_total = torch.full((len(own), 1), -math.inf)
         for part in self.parts:

@@ -46,7 +46,7 @@ def ledger(turn: RecordedTurn, words: int, *, with_template: bool) -> str:
 
 def peaks(turn: RecordedTurn) -> str:
     """Each watched word under each lens that it was watched through, from the start of the message."""
-    tokens = {frame.pos: token_of(frame) for frame in turn.frames}
+    tokens = turn.tokens()
     spellings = turn.spellings()
     rows = [["watched", "lens", "best rank", "layer", "token", "best p", "ignites at layer", "tracked"]]
     for (lens, layers, word), tracks in sorted(
@@ -93,7 +93,7 @@ def effect_table(turn: RecordedTurn, effect: Effect) -> str:
 
 
 def sweep_map(turn: RecordedTurn, sweep: Sweep) -> str:
-    tokens = {frame.pos: repr(token_of(frame)) for frame in turn.frames}
+    tokens = {pos: repr(text) for pos, text in turn.tokens().items()}
     rows = [["pos", "token", *(f"{band[0]}-{band[-1]}" if band[1:] else str(band[0]) for band in sweep.bands), "whole"]]
     for pos, by_band, whole in zip(sweep.positions, sweep.p, sweep.whole, strict=True):
         cells = ("." if abs(p - sweep.clean) < 0.005 else f"{p:.2f}" for p in [*by_band, whole])

@@ -15,8 +15,9 @@ class Directions:
         self._lens = lens
         self.layers = sorted({*lens.layers, model.n_blocks - 1})
         self.of_token = functools.lru_cache(maxsize=64)(self._of_token)
+        self.random = functools.lru_cache(maxsize=64)(self._random)
 
-    def random(self, seed: int) -> torch.Tensor:
+    def _random(self, seed: int) -> torch.Tensor:
         """Unit directions [blocks, d_model] of a token that does not exist, as alike across layers as a real one's."""
         row = torch.randn(self._model.d_model, generator=torch.Generator().manual_seed(seed))
         return torch.nn.functional.normalize(self._through_lens(row), dim=-1)

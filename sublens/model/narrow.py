@@ -30,8 +30,8 @@ def linear(inputs: torch.Tensor, stored: torch.Tensor) -> torch.Tensor:
 
 
 def stored_matrix(module: Any) -> torch.Tensor:
-    """A linear module's [out, in] matrix, without widening it."""
-    return module.stored if isinstance(module, NarrowLinear) else module.weight
+    """A linear module's or an embedding's matrix, without widening it."""
+    return module.stored if isinstance(module, NarrowLinear | NarrowEmbedding) else module.weight
 
 
 def _suits_bfloat16_instructions(inputs: torch.Tensor) -> bool:

@@ -17,12 +17,15 @@ class Lenses:
         if second:
             self._lenses["second"] = second
         self.choices = [self._choice(name, lens, shown) for name, lens in self._lenses.items()]
+        self.live = Readout(model, main, shown)
 
     def readout(self, name: LensName, *, every_layer: bool = False) -> Readout:
         if name == "logit" and name not in self._lenses:
             name = "main"
         if name not in self._lenses:
             raise SublensError("No second lens is loaded. Start Sublens with --second-lens.")
+        if name == "main" and not every_layer:
+            return self.live
         choice = next(choice for choice in self.choices if choice.name == name)
         return Readout(self._model, self._lenses[name], choice.layers if every_layer else choice.shown)
 

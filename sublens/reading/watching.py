@@ -17,14 +17,15 @@ class Watchlist:
         spelled = [speller.spell(word) for word in dict.fromkeys(words)]
         self.spellings = [spelling for spelling, _ in spelled]
         most = max((len(ids) for _, ids in spelled), default=0)
-        self._ids = torch.tensor([ids + ids[:1] * (most - len(ids)) for _, ids in spelled], dtype=torch.long)
+        self.ids = torch.tensor([ids + ids[:1] * (most - len(ids)) for _, ids in spelled], dtype=torch.long)
+        """[words, spellings]. A word with fewer repeats its first."""
 
     def __len__(self) -> int:
         return len(self.spellings)
 
     def measure(self, log_probabilities: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """From [..., vocabulary], each word's log probability and rank [..., words]. A tie takes the worse rank."""
-        best = log_probabilities[..., self._ids.to(log_probabilities.device)].amax(dim=-1)
+        best = log_probabilities[..., self.ids.to(log_probabilities.device)].amax(dim=-1)
         if best.isnan().any():
             raise SublensError(NOT_FINITE)
         return best, count_at_least(log_probabilities, best)

@@ -4,6 +4,8 @@ from typing import Literal
 
 from sublens.session.record import Intervention, LensName, Record, Spelling, Thought, Top, Track, VocabularyName
 
+Verdict = Literal["specific", "unspecific", "damaged", "none"]
+
 
 class ReadRow(Record):
     pos: int
@@ -69,7 +71,7 @@ class Effect(Record):
     edited: Top
     controls: list[Top]
     damage: Damage
-    verdict: Literal["specific", "unspecific", "damaged", "none"]
+    verdict: Verdict
     message: str
     """The verdict in a sentence, with its numbers."""
 

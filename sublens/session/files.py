@@ -17,6 +17,7 @@ from sublens.session.requests import describe_problems
 MAX_SESSION_BYTES = 256 * 2**20
 
 _KINDS: dict[str, type[Record]] = {kind.model_fields["type"].default: kind for kind in get_args(get_args(Event)[0])}
+_PASSING_NAMES = [name for name, kind in _KINDS.items() if kind in PASSING]
 
 
 def read_session(path: Path) -> list[Record]:
@@ -34,7 +35,7 @@ def parse_session(content: bytes, name: str) -> list[Record]:
     items = _parse_json(content, name)
     if not isinstance(items, list):
         raise SublensError(f"{name} is not a session: it holds JSON, but not a list of events.")
-    items = [item for item in items if _type_of(item) not in ("status", "answered")]
+    items = [item for item in items if _type_of(item) not in _PASSING_NAMES]
     if not items or _type_of(items[0]) != "hello":
         raise SublensError(f'{name} is not a session: it does not start with a "hello" event.')
     version = items[0].get("format")

@@ -44,7 +44,7 @@ def track_rows(word: str, track: Track, layers: Sequence[int]) -> list[Row]:
 
 def sweep_rows(turn: RecordedTurn, sweep: Sweep) -> Iterator[Row]:
     """A row for each position and band, and one marked `whole` for the edits on all their own layers."""
-    tokens = {frame.pos: token_of(frame) for frame in turn.frames}
+    tokens = turn.tokens()
     edited = [layer for edit in sweep.interventions for layer in edit.layers or []]
     for pos, by_band, whole in zip(sweep.positions, sweep.p, sweep.whole, strict=False):
         bands = [(band, 0, p) for band, p in zip(sweep.bands, by_band, strict=False)]

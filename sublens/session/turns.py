@@ -64,6 +64,10 @@ class RecordedTurn:
         """The step of each position."""
         return {frame.pos: step for step, frame in enumerate(self.frames)}
 
+    def tokens(self) -> dict[int | None, str]:
+        """The text at each position."""
+        return {frame.pos: token_of(frame) for frame in self.frames}
+
     def readings(self) -> dict[tuple[LensName, VocabularyName, Layers], dict[int, Frame | ReadRow]]:
         """By step, for each way in which the turn was read. The live frames are one such way."""
         found: dict[tuple[LensName, VocabularyName, Layers], dict[int, Frame | ReadRow]] = {

@@ -14,6 +14,7 @@ from pydantic import ValidationError
 from sublens.background import start_helper
 from sublens.errors import SublensError
 from sublens.model.anatomy import Model
+from sublens.model.narrow import stored_matrix
 from sublens.replacing import replacing
 from sublens.session.terrain import Terrain
 
@@ -54,8 +55,7 @@ class Surveyor:
 
 def embedded_words(model: Model, words: dict[int, str]) -> tuple[list[str], np.ndarray]:
     """Each word once, commonest first, with the input embeddings [words, width] of their commonest spellings."""
-    embedding = model.network.get_input_embeddings()
-    rows = embedding.stored if hasattr(embedding, "stored") else embedding.weight
+    rows = stored_matrix(model.network.get_input_embeddings())
     ids: dict[str, int] = {}
     for id_ in sorted(words):  # Tokenizers number their entries from common to rare.
         if id_ < len(rows):
