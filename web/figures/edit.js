@@ -6,7 +6,7 @@
 import { counterpart, partingOf, shiftsOf } from "../state/comparison.js";
 import { editsOf } from "../state/edits.js";
 import { rereadings } from "../state/questions.js";
-import { absenceLabel, counted, editName } from "../views/format.js";
+import { absenceLabel, counted, editName, signed } from "../views/format.js";
 import { editsLabel, oneLine, placeColumns, provenance, quotedToken, vocabularySentence } from "./caption.js";
 import { cloudBlock, cloudLegend, cloudRows, HOW_TO_READ, PAIR_WIDTH } from "./cloud.js";
 import { clip, colour, columnWidth, heading, paragraph, sideBySide, stack } from "./paper.js";
@@ -44,7 +44,7 @@ function shiftsBlock(title, shifts, fill, largest, width) {
     return [
       text(left - 6, y + 10, clip(word, left - 6), { "text-anchor": "end" }),
       rect(left, y, length, 12, { fill }),
-      text(left + length + 5, y + 10, `${edited > baseline ? "+" : "−"}${change.toFixed(2)}`),
+      text(left + length + 5, y + 10, signed(edited - baseline, 2)),
     ];
   });
   return stack(

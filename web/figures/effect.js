@@ -13,7 +13,7 @@ import {
   positionLabel,
   signed,
   sweepRowLabel,
-  tokenLabel,
+  tokenLabelAt,
   VERDICTS,
 } from "../views/format.js";
 import { placeColumns, provenance } from "./caption.js";
@@ -124,10 +124,7 @@ export const sweepFigure = {
             text(0, 3.5, signed(change), { "font-size": 10, "text-anchor": "middle" }),
         })),
       })),
-      tokens: sweep.positions.map((pos) => {
-        const moment = momentAt(turn, pos);
-        return moment ? tokenLabel(moment) : `${pos}`;
-      }),
+      tokens: sweep.positions.map((pos) => tokenLabelAt(turn, pos)),
       width: WIDTH,
       rowHeight: 22,
       down: "edited band",

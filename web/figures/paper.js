@@ -14,15 +14,18 @@ const LEADING = 16;
 const GAP = 14;
 export const ABSENT = "#e6e6e6";
 
+/** @type {CSSStyleRule | undefined} */
+let lightTheme;
+
 /**
  * A colour of the light theme, whichever theme is on.
  * @param {string} name
  */
 export function colour(name) {
-  const rules = /** @type {CSSStyleRule[]} */ (
+  lightTheme ??= /** @type {CSSStyleRule[]} */ (
     [...document.styleSheets].flatMap((sheet) => (sheet.href ? [] : [...sheet.cssRules]))
-  );
-  return `${rules.find((rule) => rule.selectorText === ':root[data-theme="light"]')?.style.getPropertyValue(`--${name}`)}`.trim();
+  ).find((rule) => rule.selectorText === ':root[data-theme="light"]');
+  return `${lightTheme?.style.getPropertyValue(`--${name}`)}`.trim();
 }
 
 /** @type {(from: string, to: string, share: number) => string} */

@@ -3,6 +3,7 @@
 /** @import { Optics } from "./optics.js" */
 /** @import { Moment, Session, Turn } from "./session.js" */
 import { editsOf } from "./edits.js";
+import { entryOf } from "./lists.js";
 import { isFoldable } from "./timeline.js";
 import { isFunctionWord } from "./vocabulary.js";
 
@@ -70,9 +71,7 @@ export function shiftsOf(optics, pair) {
       ["edited", edited],
     ])) {
       for (const { w: word, p } of optics.thoughts(moment)) {
-        const shift = shifts.get(word) ?? { word, baseline: 0, edited: 0 };
-        shift[run] += p;
-        shifts.set(word, shift);
+        entryOf(shifts, word, () => ({ word, baseline: 0, edited: 0 }))[run] += p;
       }
     }
   }

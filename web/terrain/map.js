@@ -6,9 +6,9 @@
 import { clamp } from "../state/layout.js";
 import { changes, memo } from "../state/memo.js";
 import { palette } from "../views/canvas.js";
-import { stillness } from "../views/cloud-pane.js";
 import { arrange, h, watchSize } from "../views/dom.js";
 import { phaseOf } from "../views/format.js";
+import { mayAnimate } from "../views/motion.js";
 import { HOME, moveCamera, Projection } from "./camera.js";
 import { bindGestures } from "./gestures.js";
 import { DAY, NIGHT } from "./ink.js";
@@ -119,7 +119,7 @@ export function mapPainter(store) {
   function draw() {
     if (!shown || !size.width || !size.height || store.view !== "terrain") return;
     const { scenes } = shown;
-    const { cursor, presenting, running, session, speed, word, pins } = store.state;
+    const { cursor, presenting, word, pins } = store.state;
     const view = viewOf(shown);
     const ink = document.documentElement.dataset.theme === "light" ? DAY : NIGHT;
     const pixels = moving === undefined ? PIXELS.resting : PIXELS.moving;
@@ -138,8 +138,7 @@ export function mapPainter(store) {
       );
     }
 
-    // No motion where it would be too quick to see, or would take cores from a model that is using them.
-    const fades = !stillness.matches && speed < 4 && !(running && session?.hello.device === "cpu");
+    const fades = mayAnimate(store.state);
     const ramp = ink.glow[cursor ? phaseOf(cursor) : "reading"];
     scenes.forEach((scene, side) => {
       if (panes[side].light(ground, scene.lights ?? DARK, ramp, fades)) schedule();

@@ -9,6 +9,7 @@ import { beginDrawing, surfaceKey } from "./canvas.js";
 import { geometryOf, layOut } from "./cloud-layout.js";
 import { classes, fill, h, setPressed, setText, watchSize } from "./dom.js";
 import { absenceLabel, phaseOf } from "./format.js";
+import { mayAnimate } from "./motion.js";
 import { drawThreads, profileLabels, railLabels } from "./threads.js";
 
 // The lowest opacity at which a word still has AA contrast.
@@ -16,8 +17,6 @@ const FAINTEST = 0.8;
 const TRAIL_SHRINK = 0.6;
 const SMALLEST_TRAIL = 12;
 const WEAKEST_ANIMATED = 0.1;
-
-export const stillness = matchMedia("(prefers-reduced-motion: reduce)");
 
 /**
  * The scale from which a word grows. It stays inside its own box, so words do not overlap even in motion.
@@ -62,7 +61,7 @@ export class CloudPane {
    */
   render(optics, moment, { others, calligram = null }) {
     const { store, player } = this.app;
-    const { word, preferences, running, session, mode, speed } = store.state;
+    const { word, preferences, running, session, mode } = store.state;
     const geometry = this.geometry(optics.layers.shown);
     const resized = this.#changed.rails(geometry);
     if (resized) {
@@ -81,9 +80,7 @@ export class CloudPane {
         words.map(({ thought }) => thought),
         others,
       );
-      // No motion where it would be too quick to see, or would take cores from a model that is using them.
-      const sharesCores = running !== null && session?.hello.device === "cpu";
-      const animate = mode === "playing" && speed < 4 && !sharesCores && !stillness.matches;
+      const animate = mode === "playing" && mayAnimate(store.state);
       const next = new Map(
         words.map((placed) => [
           placed.thought.w,

@@ -5,9 +5,10 @@ import { onlyIn } from "../state/readout.js";
 import { shownThoughts } from "../state/tags.js";
 import { calligramPainter } from "./calligram.js";
 import { wordChips } from "./chips.js";
-import { CloudPane, stillness } from "./cloud-pane.js";
+import { CloudPane } from "./cloud-pane.js";
 import { byId, fill, h, setText } from "./dom.js";
 import { lensLabel, percent } from "./format.js";
+import { stillness } from "./motion.js";
 
 const MOST_LISTED = 6;
 

@@ -11,7 +11,7 @@ import { wordChips } from "./chips.js";
 import { CloudPane } from "./cloud-pane.js";
 import { byId, fill, h, setPressed, setText } from "./dom.js";
 import { effectPainter } from "./effect.js";
-import { counted, editName, tokenLabel } from "./format.js";
+import { counted, editName, signed, tokenLabel } from "./format.js";
 import { light, Prose } from "./prose.js";
 import { sweepPainter } from "./sweep.js";
 
@@ -98,10 +98,7 @@ export function compareView(app) {
     /** @type {[string, string][]} */
     const words = shifts
       .slice(0, MOST_SHIFTS)
-      .map(({ word, baseline, edited }) => [
-        word,
-        `${edited > baseline ? "+" : "−"}${Math.abs(edited - baseline).toFixed(2)}`,
-      ]);
+      .map(({ word, baseline, edited }) => [word, signed(edited - baseline, 2)]);
     const chips = wordChips(store, words, className);
     return h(
       "div",

@@ -150,7 +150,13 @@ export function controlsNote({ controls, damage }) {
 }
 
 /** @param {number} change */
-export const signed = (change) => `${change < 0 ? "−" : "+"}${Math.abs(change).toFixed(1)}`;
+export const signed = (change, decimals = 1) => `${change < 0 ? "−" : "+"}${Math.abs(change).toFixed(decimals)}`;
+
+/** The token at a position, or the position itself if the turn has no frame there. @type {(turn: Turn, pos: number) => string} */
+export function tokenLabelAt(turn, pos) {
+  const moment = momentAt(turn, pos);
+  return moment ? tokenLabel(moment) : `${pos}`;
+}
 
 /** @param {number[]} layers */
 const bandLabel = (layers) => rangeLabel("layer", Math.min(...layers), Math.max(...layers));

@@ -6,7 +6,7 @@ import { momentAt, mostMoved, sweepMap } from "../state/comparison.js";
 import { changes } from "../state/memo.js";
 import { arrowKeys } from "./arrow-keys.js";
 import { byId, fill, h, setText } from "./dom.js";
-import { finePercent, positionLabel, signed, sweepRowLabel, tokenLabel } from "./format.js";
+import { finePercent, positionLabel, signed, sweepRowLabel, tokenLabelAt } from "./format.js";
 import { resultPicker } from "./results.js";
 
 const MOST_UPRIGHT_LABELS = 10;
@@ -26,10 +26,7 @@ export function sweepPainter({ store, player, asker }, onStart) {
   function drawMap(turn, sweep) {
     const { rows, reach } = sweepMap(sweep);
     /** @param {number} pos */
-    const name = (pos) => {
-      const moment = momentAt(turn, pos);
-      return moment ? tokenLabel(moment) : `${pos}`;
-    };
+    const name = (pos) => tokenLabelAt(turn, pos);
     /** @type {(layers: number[] | null, cell: {pos: number, p: number, change: number}) => string} */
     const describe = (layers, { pos, p, change }) =>
       `“${name(pos)}” (position ${pos}), ${sweepRowLabel(layers)}: ${finePercent(p)}, ${signed(change)} in log-odds`;
