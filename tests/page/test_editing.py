@@ -40,10 +40,12 @@ def test_a_swap_reruns_the_turn_and_replays_with_its_effect_and_sweep(live, tiny
     assert (sweep.answer.word, sweep.pos) == ("Rome", effect.pos)
     expect(page.locator(".edits li")).to_contain_text(" → ".join(edited.settings.interventions[0].tokens))
 
-    go_to(page, len(events["frame"]) - 1)
+    # The seed is random, so the first effect may already be at the last token.
+    elsewhere = len(events["frame"]) - (2 if events["frame"][-1].pos == effect.pos else 1)
+    go_to(page, elsewhere)
     button(page, "Measure here").click()
     expect(page.locator("#effects option")).to_have_count(2)
-    assert saved(page, tmp_path)["effect"][-1].pos == events["frame"][-1].pos
+    assert saved(page, tmp_path)["effect"][-1].pos == events["frame"][elsewhere].pos
 
     exported = download(page, "Save as a page", tmp_path)
     page = new_page(**PHONE)
