@@ -22,8 +22,9 @@ from sublens.common.options import Options
 from sublens.engine.engine import Engine
 from sublens.protocol.answers import Effect
 from sublens.protocol.events import Done, Frame, Message, User
+from sublens.protocol.questions import AskEffect
 from sublens.protocol.record import Intervention, Top
-from sublens.protocol.requests import AskEffect, Chat
+from sublens.protocol.requests import Chat
 
 # Model-written, and not used in choosing the default swap.
 _QUESTIONS = ["Which city is the capital of {}?", "What is the main language of {}?"]

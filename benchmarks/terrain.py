@@ -19,7 +19,8 @@ from sublens.engine.engine import Engine
 from sublens.protocol.events import Done
 from sublens.protocol.files import read_session
 from sublens.protocol.page import session_html
-from sublens.protocol.requests import AskTerrain, Chat
+from sublens.protocol.questions import AskTerrain
+from sublens.protocol.requests import Chat
 from sublens.protocol.terrain import Terrain
 
 _DEMO = PAGE.parent / "demo" / "ask.json"

@@ -19,8 +19,8 @@ from sublens.engine.sequence import LayerEdit, Sequence
 from sublens.engine.sources import prefill
 from sublens.engine.topk import to_host
 from sublens.protocol.answers import AnswerEffect, Effect, LossIncrease
+from sublens.protocol.questions import AskEffect
 from sublens.protocol.record import Spelling, rounded
-from sublens.protocol.requests import AskEffect
 
 # In the search for a position, each of these counts for more than any change of a probability.
 _LIKELIEST_CHANGES = 2.0

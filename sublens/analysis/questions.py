@@ -14,8 +14,8 @@ from sublens.engine.engine import Engine
 from sublens.engine.scheduler import Cancelled, Task
 from sublens.protocol.answers import Answered
 from sublens.protocol.events import Status
+from sublens.protocol.questions import Ask, AskEffect, AskRead, AskSweep, AskTerrain, AskWatch, Source
 from sublens.protocol.record import Record
-from sublens.protocol.requests import Ask, AskEffect, AskRead, AskSweep, AskTerrain, AskWatch, Source
 
 _STATUS_EVERY_S = 0.1
 

@@ -15,7 +15,7 @@ from sublens.engine.topk import TopK, to_host
 from sublens.lens.concepts import Watchlist
 from sublens.model.adapter import Model
 from sublens.protocol.answers import Reading, ReadRow, Watched, WatchRow
-from sublens.protocol.requests import AskRead, AskWatch
+from sublens.protocol.questions import AskRead, AskWatch
 
 _KEPT_BYTES = min(2**30, psutil.virtual_memory().total // 8)
 _STEPS_PER_NAT = 1024

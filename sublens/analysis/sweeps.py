@@ -14,7 +14,7 @@ from sublens.engine.sources import forward, prefill
 from sublens.engine.topk import to_host
 from sublens.lens.concepts import Watchlist
 from sublens.protocol.answers import Sweep
-from sublens.protocol.requests import AskSweep
+from sublens.protocol.questions import AskSweep
 
 MAX_POSITIONS = 128
 _DEFAULT_POSITIONS = 64

@@ -14,8 +14,9 @@ from sublens.engine.engine import Engine
 from sublens.engine.runner import Row
 from sublens.engine.sequence import Sequence
 from sublens.protocol.events import Done, Error, Frame, User
+from sublens.protocol.questions import Ask, AskTerrain
 from sublens.protocol.record import Record
-from sublens.protocol.requests import Ask, AskTerrain, Chat
+from sublens.protocol.requests import Chat
 
 _PROBE = "The old bridge over the river was closed last spring, and people took the ferry."
 _SKETCH_WIDTH = 8

@@ -21,8 +21,9 @@ from sublens.common.options import Options
 from sublens.common.progress import Progress, ProgressBar, ignore_progress
 from sublens.protocol.answers import Answered
 from sublens.protocol.events import Hello, Status
+from sublens.protocol.questions import Ask
 from sublens.protocol.record import Record
-from sublens.protocol.requests import Ask, Chat
+from sublens.protocol.requests import Chat
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -6,18 +6,10 @@ from typing import Any, Literal, TypedDict, TypeVar
 from sublens.api.settings import source_of
 from sublens.common.errors import SublensError
 from sublens.protocol.answers import Effect, ReadRow, Sweep
+from sublens.protocol.checks import MAX_WATCHED_WORDS, checked, checked_words
 from sublens.protocol.events import Frame
+from sublens.protocol.questions import Ask, AskEffect, AskRead, AskSweep, AskWatch
 from sublens.protocol.record import Intervention, LensName, Track, VocabularyName
-from sublens.protocol.requests import (
-    MAX_WATCHED_WORDS,
-    Ask,
-    AskEffect,
-    AskRead,
-    AskSweep,
-    AskWatch,
-    checked,
-    checked_words,
-)
 from sublens.protocol.turns import Layers, RecordedTurn
 
 Result = TypeVar("Result", Effect, Sweep)

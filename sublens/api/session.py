@@ -16,8 +16,9 @@ from sublens.protocol.events import Frame, Hello, User
 from sublens.protocol.exporting import check_destination, check_replaceable, export_session
 from sublens.protocol.files import read_session
 from sublens.protocol.page import session_html
+from sublens.protocol.questions import Ask, AskTerrain
 from sublens.protocol.record import Record
-from sublens.protocol.requests import Ask, AskTerrain, Chat
+from sublens.protocol.requests import Chat
 from sublens.protocol.tables import TABLES, TableName
 from sublens.protocol.turns import RecordedTurn, Recording
 from sublens.protocol.wording import describe_edits

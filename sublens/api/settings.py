@@ -5,8 +5,10 @@ from numbers import Integral
 from typing import Any, TypedDict, Unpack
 
 from sublens.common.errors import SublensError
+from sublens.protocol.checks import checked, checked_words
+from sublens.protocol.questions import Source
 from sublens.protocol.record import Intervention, VocabularyName
-from sublens.protocol.requests import Chat, Source, checked, checked_words
+from sublens.protocol.requests import Chat
 from sublens.protocol.turns import RecordedTurn
 
 

@@ -60,8 +60,9 @@ def run(
     from sublens.api.model import start_model
     from sublens.api.settings import request_for
     from sublens.cli import ledger
+    from sublens.protocol.checks import checked, checked_words
     from sublens.protocol.exporting import check_destination, check_replaceable
-    from sublens.protocol.requests import AskEffect, checked, checked_words
+    from sublens.protocol.questions import AskEffect
 
     scope = {"strength": strength, "layers": layers_in(edit_layers), "from_pos": from_pos, "to_pos": to_pos}
     edits = edits_in(

@@ -14,7 +14,7 @@ from sublens.engine.runner import Layers, Runner
 from sublens.engine.scheduler import Task
 from sublens.engine.sequence import key_of
 from sublens.engine.sources import forward, prefill
-from sublens.protocol.requests import Source
+from sublens.protocol.questions import Source
 
 SECTION = 240
 """A turn's positions are kept, dropped and computed again this many at a time."""

@@ -24,8 +24,9 @@ from sublens.model.chat import ChatFormat
 from sublens.model.device import is_out_of_memory
 from sublens.model.vocabulary import Vocabulary
 from sublens.protocol.events import Hello, LensChoice, Message, Status
+from sublens.protocol.questions import Ask
 from sublens.protocol.record import LensName, Record
-from sublens.protocol.requests import Ask, Chat
+from sublens.protocol.requests import Chat
 
 logger = logging.getLogger(__name__)
 

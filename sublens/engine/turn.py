@@ -16,7 +16,8 @@ from sublens.engine.topk import TopK, to_host
 from sublens.lens.concepts import Watchlist
 from sublens.model.replies import Reply
 from sublens.protocol.events import Done, Error, Frame, Settings, Status, StopReason, Timings, User
-from sublens.protocol.requests import Chat, Source
+from sublens.protocol.questions import Source
+from sublens.protocol.requests import Chat
 
 if TYPE_CHECKING:
     from sublens.engine.engine import Engine

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from sublens.protocol.record import Intervention, LensName, Record, Spelling, Thought, Top, Track, VocabularyName
+from sublens.protocol.why import Why
 
 Verdict = Literal["specific", "unspecific", "damaged", "none"]
 
@@ -101,6 +102,57 @@ class Sweep(Record):
     """For each position, for each band."""
     whole: list[float]
     """For each position, with the edits on all their own layers."""
+
+
+class Part(Record):
+    """One of the words whose directions add up to a state."""
+
+    word: str
+    token: str
+    """With its white space made visible."""
+    coefficient: float
+    """The length that the state has along this word's unit direction, in the sum."""
+
+
+class Decomposition(Record):
+    """The few words whose directions come nearest to adding up to the state at one cell, largest first."""
+
+    type: Literal["decomposition"] = "decomposition"
+    turn: str
+    lens: LensName
+    pos: int
+    layer: int
+    k: int
+    """The most words that were allowed."""
+    parts: list[Part]
+    explained: float
+    """The share of the state's squared length that they explain."""
+    random: float
+    """The same for as many directions of a random dictionary of the same size."""
+
+
+class Completion(Record):
+    """A whole word or phrase, with its own score and rank at the cell."""
+
+    text: str
+    score: float
+    rank: int
+
+
+class Completions(Record):
+    """The words and phrases that a fragment or first word in one cell may stand for, highest score first."""
+
+    type: Literal["completions"] = "completions"
+    turn: str
+    lens: LensName
+    pos: int
+    layer: int
+    word: str
+    candidates: list[Completion]
+
+
+Answer = Reading | Watched | Effect | Sweep | Why | Decomposition | Completions
+"""Any result of a question about a turn."""
 
 
 class Answered(Record):

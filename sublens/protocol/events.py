@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from sublens.protocol.answers import Answered, Effect, Reading, Sweep, Watched
+from sublens.protocol.answers import Answer, Answered
 from sublens.protocol.record import Intervention, LensName, Record, Spelling, Thought, Top, Track, VocabularyName
 from sublens.protocol.terrain import Terrain
 
@@ -77,6 +77,8 @@ class Hello(Record):
     """The layers that an edit covers by default."""
     strengths: dict[str, float] | None = None
     """The default strength of each kind of edit."""
+    chosen: str | None = None
+    """If no model was named, a sentence on why this one is the default."""
 
 
 class Status(Record):
@@ -202,8 +204,7 @@ class Error(Record):
 
 
 Event = Annotated[
-    Hello | Status | User | Frame | Done | Error | Reading | Watched | Effect | Sweep | Terrain | Answered,
-    Field(discriminator="type"),
+    Hello | Status | User | Frame | Done | Error | Answer | Terrain | Answered, Field(discriminator="type")
 ]
 PASSING = (Status, Answered)
 """The events that no session keeps."""

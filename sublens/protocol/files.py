@@ -14,10 +14,11 @@ from typing import Any, BinaryIO, TextIO, get_args
 from pydantic import ValidationError
 
 from sublens.common.errors import SublensError
-from sublens.protocol.answers import Effect, Reading, ReadRow, Sweep, Watched, WatchRow
+from sublens.protocol.answers import Answer, Effect, Reading, ReadRow, Sweep, Watched, WatchRow
+from sublens.protocol.checks import describe_problems
 from sublens.protocol.events import FORMAT, PASSING, Done, Event, Frame, Hello, User
 from sublens.protocol.record import Record
-from sublens.protocol.requests import describe_problems
+from sublens.protocol.why import Why
 
 MAX_SESSION_BYTES = 256 * 2**20
 
@@ -189,7 +190,7 @@ class _ConsistencyCheck:
             self._in_turn = isinstance(event, Frame)
             if self._hello and isinstance(event, Frame):
                 _check_row(event, self._hello.layers)
-        elif isinstance(event, Reading | Watched | Effect | Sweep):
+        elif isinstance(event, Answer):
             _require(event.turn in self._turns, "it is about a turn that is not before it")
             _check_answer(event)
 
@@ -204,7 +205,7 @@ def _check_hello(hello: Hello, first: Hello) -> None:
         _require(fits, "a lens shows layers that it does not read")
 
 
-def _check_answer(answer: Reading | Watched | Effect | Sweep) -> None:
+def _check_answer(answer: Answer) -> None:
     if isinstance(answer, Effect):
         _check_range(p for one in answer.answers for p in (one.clean, one.edited, *one.controls))
     elif isinstance(answer, Sweep):
@@ -212,7 +213,9 @@ def _check_answer(answer: Reading | Watched | Effect | Sweep) -> None:
         filled &= all(len(column) == len(answer.bands) for column in answer.p)
         _require(filled and all(answer.bands), "its map is not one value for each position and band")
         _check_range(p for column in ([answer.clean], answer.whole, *answer.p) for p in column)
-    else:
+    elif isinstance(answer, Why):
+        _check_range([answer.p])
+    elif isinstance(answer, Reading | Watched):
         for row in answer.rows:
             _check_row(row, answer.layers)
 
@@ -220,8 +223,9 @@ def _check_answer(answer: Reading | Watched | Effect | Sweep) -> None:
 def _check_row(row: Frame | ReadRow | WatchRow, layers: list[int]) -> None:
     if not isinstance(row, ReadRow):
         for word, track in (row.watch or {}).items():
-            _require(len(track.p) == len(track.rank) == len(layers), f'"{word}" is not watched once at each layer')
-            possible = _in_range(track.p) and all(rank >= 1 for rank in track.rank)
+            columns = [column for column in (track.p, track.rank, track.score, track.member) if column is not None]
+            _require({*map(len, columns)} == {len(layers)}, f'"{word}" is not watched once at each layer')
+            possible = _in_range(p for p in track.p if p is not None) and all(rank >= 1 for rank in track.rank)
             _require(possible, f'"{word}" has an impossible probability or rank')
     if isinstance(row, WatchRow):
         return

@@ -31,24 +31,46 @@ class Thought(Record):
     """Probability-weighted mean of layer / (blocks - 1)."""
     prof: list[tuple[int, float]]
     """Layer and probability, only where the word was among that layer's top eight."""
+    score: float | None = None
+    """Its highest score over those layers: standard deviations above what unrelated text gives. Older files lack it."""
+    background: float | None = None
+    """The share of unrelated texts in which this lens shows the word too. Absent if it shows it in none."""
 
 
 class Track(Record):
-    """A watched word at one position, with an entry for each layer."""
+    """A watched concept at one position, with an entry for each layer."""
 
-    p: list[float]
+    p: list[float | None]
+    """A phrase has no probability, so its entries are null."""
     rank: list[int]
-    """In the whole vocabulary, where 1 is the top."""
+    """In the whole vocabulary, where 1 is the top. A phrase has the rank that a typical word has at the same score."""
+    score: list[float] | None = None
+    """Standard deviations above what unrelated text gives. Older files lack it."""
+    member: list[int] | None = None
+    """For a set: the index in `Spelling.members` of its best-ranked member, to which the other entries belong."""
 
 
-class Spelling(Record):
-    """Which tokens stand for a typed word. White space and bytes in them are made visible."""
+class Member(Record):
+    """A word or phrase of a set. Its fields mean what they do in a `Spelling`."""
 
     word: str
     tracked: list[str]
-    """Each reading is that of the likeliest of these."""
+    phrase: list[str] | None = None
+
+
+class Spelling(Record):
+    """Which tokens stand for a concept. White space and bytes in them are made visible."""
+
+    word: str
+    """The concept as it was typed. A set is written `name={member, member}`."""
+    tracked: list[str]
+    """Each reading is that of the likeliest of these. A phrase and a set have none."""
+    phrase: list[str] | None = None
+    """The tokens of a concept that no single token spells. It is read as a whole."""
+    members: list[Member] | None = None
+    """For a set: each of its words and phrases."""
     split: list[str] | None = None
-    """The word's tokens, when no single one spells it. Only its start is then tracked."""
+    """Only in older files: the tokens of a word of which just the start was tracked."""
 
 
 class Intervention(Record):
@@ -56,8 +78,15 @@ class Intervention(Record):
 
     op: Literal["swap", "steer", "ablate"]
     word: str
+    """A concept: a word, a phrase or a set. With `top` or `vector`, it is only a label."""
     to: str | None = None
-    """For a swap: the word that takes its place."""
+    """For a swap: the concept that takes its place."""
+    top: int | None = None
+    """For an ablation: remove this many of the strongest lens directions at each position and layer."""
+    vector: list[list[float]] | None = Field(default=None, fail_fast=True)
+    """A direction in place of the word's: one row for all layers, or one for each of `layers`."""
+    to_vector: list[list[float]] | None = Field(default=None, fail_fast=True)
+    """The same for `to`."""
     both_ways: bool | None = None
     """For a swap: whether `to` also turns into `word`. A recorded swap that lacks this field ran both ways."""
     strength: float | None = None
@@ -68,7 +97,7 @@ class Intervention(Record):
     to_pos: int | None = None
     """The last one. By default the edit never ends."""
     tokens: list[str] | None = Field(default=None, fail_fast=True)
-    """Set by the server: the tokens whose directions stand for `word` and `to`."""
+    """Set by the server: the tokens, phrases or sets whose directions stand for `word` and `to`."""
 
     def as_recorded(self) -> "Intervention":
         """Reads this as the record of a turn that has run, in which a swap that does not say ran both ways."""

@@ -5,16 +5,16 @@ import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from sublens.protocol.answers import Effect, Reading, ReadRow, Sweep, Watched
+from sublens.protocol.answers import Answer, Effect, Reading, ReadRow, Sweep, Watched
 from sublens.protocol.events import Done, Error, Frame, Hello, Message, User
 from sublens.protocol.peaks import CellReading, Peak, peak_of
 from sublens.protocol.reasoning import Kind, text_of
 from sublens.protocol.record import Intervention, LensName, Record, Spelling, Track, VocabularyName
 from sublens.protocol.requests import Chat
 from sublens.protocol.terrain import Terrain
+from sublens.protocol.why import Why
 
 Layers = tuple[int, ...]
-Answer = Reading | Watched | Effect | Sweep
 
 _REMEMBERED_TURNS = 1000
 
@@ -68,9 +68,11 @@ class RecordedTurn:
         return next((step for step, frame in enumerate(self.frames) if not frame.template), 0)
 
     def add_answer(self, answer: Answer) -> None:
-        """Records an answer. A sweep grows a position at a time, and only its last state is kept."""
+        """Records an answer. A sweep and a why come in stages, and only the last of those is kept."""
         last = self.answers[-1] if self.answers else None
         if isinstance(answer, Sweep) and isinstance(last, Sweep) and _continues(answer, last):
+            self.answers.pop()
+        if isinstance(answer, Why) and isinstance(last, Why) and answer.pos == last.pos:
             self.answers.pop()
         self.answers.append(answer)
 
@@ -125,6 +127,9 @@ class RecordedTurn:
 
     def sweeps(self) -> list[Sweep]:
         return [answer for answer in self.answers if isinstance(answer, Sweep)]
+
+    def whys(self) -> list[Why]:
+        return [answer for answer in self.answers if isinstance(answer, Why)]
 
     def _part_of_output(self, kind: Kind) -> str:
         """Works from the text, since sessions of earlier releases do not record the two parts."""

@@ -7,8 +7,9 @@ from fastapi import WebSocket, WebSocketDisconnect
 from pydantic import BaseModel, ValidationError
 
 from sublens.common.errors import SublensError
+from sublens.protocol.checks import Name
 from sublens.protocol.events import Error
-from sublens.protocol.requests import MAX_REQUEST_BYTES, Cancel, Name, parse_request
+from sublens.protocol.requests import MAX_REQUEST_BYTES, Cancel, parse_request
 from sublens.server.worker import MAX_UNSENT_EVENTS, Client, Worker
 
 MAX_SOCKETS = 500

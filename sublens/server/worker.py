@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 from sublens.common.errors import NotOneTokenError, SublensError
 from sublens.common.progress import Progress
 from sublens.protocol.events import Done, Error, Status, User
+from sublens.protocol.questions import Ask
 from sublens.protocol.record import Record
-from sublens.protocol.requests import Ask, Chat
+from sublens.protocol.requests import Chat
 from sublens.protocol.turns import Lineage
 
 if TYPE_CHECKING:

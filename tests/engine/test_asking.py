@@ -7,7 +7,8 @@ from sublens.analysis.rereading import BinnedDistributions
 from sublens.common.errors import SublensError
 from sublens.engine import activations
 from sublens.lens.concepts import best_and_rank
-from sublens.protocol.requests import AskRead, AskWatch, Chat
+from sublens.protocol.questions import AskRead, AskWatch
+from sublens.protocol.requests import Chat
 from tests.support.definition import Definition
 from tests.support.engines import save_random_lens, tiny_engine, tiny_options
 from tests.support.tiny import save_tiny_model, sentencepiece_tokenizer

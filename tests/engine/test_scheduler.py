@@ -4,7 +4,8 @@ import pytest
 import torch
 
 from sublens.engine.scheduler import Job
-from sublens.protocol.requests import AskEffect, AskRead, Chat
+from sublens.protocol.questions import AskEffect, AskRead
+from sublens.protocol.requests import Chat
 from tests.support.engines import tiny_engine
 from tests.support.tiny import FAMILIES, TEXT
 from tests.support.turns import assert_same_frames, chat, frames, on_the_wire, run, run_together, source_of

@@ -4,8 +4,23 @@
  * Generated from sublens/protocol/events.py and requests.py by `npm run build`.
  */
 export interface Protocol {
-  event: Hello | Status | User | Frame | Done | Error | Reading | Watched | Effect | Sweep | Terrain | Answered;
-  request: Chat | Cancel | AskRead | AskWatch | AskEffect | AskSweep | AskTerrain;
+  event:
+    | Hello
+    | Status
+    | User
+    | Frame
+    | Done
+    | Error
+    | Reading
+    | Watched
+    | Effect
+    | Sweep
+    | Why
+    | Decomposition
+    | Completions
+    | Terrain
+    | Answered;
+  request: Chat | Cancel | AskRead | AskWatch | AskEffect | AskSweep | AskWhy | AskDecompose | AskComplete | AskTerrain;
 }
 export interface Hello {
   type: "hello";
@@ -51,6 +66,10 @@ export interface Hello {
   strengths?: {
     [k: string]: number;
   } | null;
+  /**
+   * If no model was named, a sentence on why this one is the default.
+   */
+  chosen?: string | null;
 }
 export interface LensInfo {
   /**
@@ -190,11 +209,26 @@ export interface Settings {
  */
 export interface Intervention {
   op: "swap" | "steer" | "ablate";
+  /**
+   * A concept: a word, a phrase or a set. With `top` or `vector`, it is only a label.
+   */
   word: string;
   /**
-   * For a swap: the word that takes its place.
+   * For a swap: the concept that takes its place.
    */
   to?: string | null;
+  /**
+   * For an ablation: remove this many of the strongest lens directions at each position and layer.
+   */
+  top?: number | null;
+  /**
+   * A direction in place of the word's: one row for all layers, or one for each of `layers`.
+   */
+  vector?: number[][] | null;
+  /**
+   * The same for `to`.
+   */
+  to_vector?: number[][] | null;
   /**
    * For a swap: whether `to` also turns into `word`. A recorded swap that lacks this field ran both ways.
    */
@@ -213,23 +247,42 @@ export interface Intervention {
    */
   to_pos?: number | null;
   /**
-   * Set by the server: the tokens whose directions stand for `word` and `to`.
+   * Set by the server: the tokens, phrases or sets whose directions stand for `word` and `to`.
    */
   tokens?: string[] | null;
 }
 /**
- * Which tokens stand for a typed word. White space and bytes in them are made visible.
+ * Which tokens stand for a concept. White space and bytes in them are made visible.
  */
 export interface Spelling {
+  /**
+   * The concept as it was typed. A set is written `name={member, member}`.
+   */
   word: string;
   /**
-   * Each reading is that of the likeliest of these.
+   * Each reading is that of the likeliest of these. A phrase and a set have none.
    */
   tracked: string[];
   /**
-   * The word's tokens, when no single one spells it. Only its start is then tracked.
+   * The tokens of a concept that no single token spells. It is read as a whole.
+   */
+  phrase?: string[] | null;
+  /**
+   * For a set: each of its words and phrases.
+   */
+  members?: Member[] | null;
+  /**
+   * Only in older files: the tokens of a word of which just the start was tracked.
    */
   split?: string[] | null;
+}
+/**
+ * A word or phrase of a set. Its fields mean what they do in a `Spelling`.
+ */
+export interface Member {
+  word: string;
+  tracked: string[];
+  phrase?: string[] | null;
 }
 /**
  * The residual stream at one position, after its token went in.
@@ -292,16 +345,35 @@ export interface Thought {
    * Layer and probability, only where the word was among that layer's top eight.
    */
   prof: [number, number][];
+  /**
+   * Its highest score over those layers: standard deviations above what unrelated text gives. Older files lack it.
+   */
+  score?: number | null;
+  /**
+   * The share of unrelated texts in which this lens shows the word too. Absent if it shows it in none.
+   */
+  background?: number | null;
 }
 /**
- * A watched word at one position, with an entry for each layer.
+ * A watched concept at one position, with an entry for each layer.
  */
 export interface Track {
-  p: number[];
   /**
-   * In the whole vocabulary, where 1 is the top.
+   * A phrase has no probability, so its entries are null.
+   */
+  p: (number | null)[];
+  /**
+   * In the whole vocabulary, where 1 is the top. A phrase has the rank that a typical word has at the same score.
    */
   rank: number[];
+  /**
+   * Standard deviations above what unrelated text gives. Older files lack it.
+   */
+  score?: number[] | null;
+  /**
+   * For a set: the index in `Spelling.members` of its best-ranked member, to which the other entries belong.
+   */
+  member?: number[] | null;
 }
 /**
  * Closes a turn.
@@ -475,6 +547,119 @@ export interface Sweep {
    * For each position, with the edits on all their own layers.
    */
   whole: number[];
+}
+/**
+ * The words behind the token that follows `pos`, most helpful first.
+ */
+export interface Why {
+  type: "why";
+  turn: string;
+  pos: number;
+  /**
+   * The token that is explained, with its white space made visible.
+   */
+  token: string;
+  /**
+   * Its probability.
+   */
+  p: number;
+  causes: Cause[];
+  /**
+   * What the estimate leaves out, in plain words.
+   */
+  notes?: string[] | null;
+}
+/**
+ * One word's part in a token. Amounts are nats of the token's log-odds, and are positive if the word helped.
+ */
+export interface Cause {
+  word: string;
+  /**
+   * The token whose direction stands for the word, written as an edit takes it.
+   */
+  token: string;
+  /**
+   * Whether the word is in the text up to here, or is the token that is explained.
+   */
+  said: boolean;
+  /**
+   * What the gradient says that removing the word from `cells` would cost.
+   */
+  estimate: number;
+  pos: number;
+  /**
+   * With `pos`, the cell that has the largest part of the estimate.
+   */
+  layer: number;
+  /**
+   * The position, layer and estimate of each place where the word was recorded.
+   */
+  cells: [number, number, number][];
+  /**
+   * What removing it from those cells did cost. Absent if that was not tried, or has not been yet.
+   */
+  measured?: number | null;
+  /**
+   * The same for random directions, each removed by as much and at the same cells.
+   */
+  random?: number[] | null;
+}
+/**
+ * The few words whose directions come nearest to adding up to the state at one cell, largest first.
+ */
+export interface Decomposition {
+  type: "decomposition";
+  turn: string;
+  lens: "main" | "logit" | "second";
+  pos: number;
+  layer: number;
+  /**
+   * The most words that were allowed.
+   */
+  k: number;
+  parts: Part[];
+  /**
+   * The share of the state's squared length that they explain.
+   */
+  explained: number;
+  /**
+   * The same for as many directions of a random dictionary of the same size.
+   */
+  random: number;
+}
+/**
+ * One of the words whose directions add up to a state.
+ */
+export interface Part {
+  word: string;
+  /**
+   * With its white space made visible.
+   */
+  token: string;
+  /**
+   * The length that the state has along this word's unit direction, in the sum.
+   */
+  coefficient: number;
+}
+/**
+ * The words and phrases that a fragment or first word in one cell may stand for, highest score first.
+ */
+export interface Completions {
+  type: "completions";
+  turn: string;
+  lens: "main" | "logit" | "second";
+  pos: number;
+  layer: number;
+  word: string;
+  candidates: Completion[];
+}
+/**
+ * A whole word or phrase, with its own score and rank at the cell.
+ */
+export interface Completion {
+  text: string;
+  score: number;
+  rank: number;
 }
 /**
  * A fixed map of the model's English words, on which similar ones lie together.
@@ -725,6 +910,73 @@ export interface AskSweep {
    * Layers in a band.
    */
   width?: number | null;
+}
+/**
+ * Answered by `why` events. The first has the estimates, and each later one adds measured removals.
+ */
+export interface AskWhy {
+  /**
+   * Any name. It comes back on this question's `status`, `answered` and `error` events.
+   */
+  ask?: string | null;
+  turn: string;
+  /**
+   * Needed for a turn that this server did not run, or has forgotten.
+   */
+  source?: Source | null;
+  type: "why";
+  /**
+   * The position whose next token is explained. By default the prompt's last, which gives the reply's first token.
+   */
+  pos?: number | null;
+  /**
+   * How many of the strongest words are really removed.
+   */
+  removals?: number;
+}
+/**
+ * Answered by a `decomposition` event.
+ */
+export interface AskDecompose {
+  /**
+   * Any name. It comes back on this question's `status`, `answered` and `error` events.
+   */
+  ask?: string | null;
+  turn: string;
+  /**
+   * Needed for a turn that this server did not run, or has forgotten.
+   */
+  source?: Source | null;
+  pos: number;
+  layer: number;
+  lens?: "main" | "logit" | "second";
+  type: "decompose";
+  /**
+   * The most words.
+   */
+  k?: number;
+}
+/**
+ * Answered by a `completions` event.
+ */
+export interface AskComplete {
+  /**
+   * Any name. It comes back on this question's `status`, `answered` and `error` events.
+   */
+  ask?: string | null;
+  turn: string;
+  /**
+   * Needed for a turn that this server did not run, or has forgotten.
+   */
+  source?: Source | null;
+  pos: number;
+  layer: number;
+  lens?: "main" | "logit" | "second";
+  type: "complete";
+  /**
+   * A fragment or a first word from this cell's readout.
+   */
+  word: string;
 }
 /**
  * Answered by a `terrain` event, once the map is built.

@@ -8,8 +8,10 @@ from functools import cached_property
 from sublens.analysis.batch.prompts import REFUSED_COLUMNS, Prompt, is_blank, setting_name
 from sublens.common.errors import SublensError
 from sublens.model.vocabulary import shared_length
+from sublens.protocol.checks import checked, checked_words
 from sublens.protocol.peaks import Peak
-from sublens.protocol.requests import AskEffect, Chat, checked, checked_words
+from sublens.protocol.questions import AskEffect
+from sublens.protocol.requests import Chat
 from sublens.protocol.tables import Row
 
 MAX_COPIED_COLUMNS = 200

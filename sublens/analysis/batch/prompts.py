@@ -12,9 +12,10 @@ from pydantic import BaseModel
 
 from sublens.common.errors import SublensError
 from sublens.common.options import Options
+from sublens.protocol.checks import Interventions, Position, Word, check_characters, checked
 from sublens.protocol.events import Message
 from sublens.protocol.record import Intervention
-from sublens.protocol.requests import Chat, Interventions, Position, Word, check_characters, checked
+from sublens.protocol.requests import Chat
 from sublens.protocol.tables import Cell
 
 _QUESTIONS = ("prompt", "watch", "answer", "swap", "steer", "ablate", "strength", "interventions")

@@ -20,9 +20,9 @@ from sublens.engine.engine import Engine
 from sublens.engine.interventions import InterventionStack
 from sublens.engine.topk import NOT_FINITE, TopK
 from sublens.lens.concepts import Watchlist
+from sublens.protocol.checks import MAX_WATCHED_WORDS
 from sublens.protocol.mentions import Mentions, Token, first_of_each_stem
 from sublens.protocol.record import Thought
-from sublens.protocol.requests import MAX_WATCHED_WORDS
 from sublens.protocol.tables import Row
 from sublens.protocol.wording import describe_edits, describe_split, describe_tracked
 
