@@ -37,6 +37,8 @@ TILE_ROWS = 5
 _PANEL_WEIGHTS = 2**17  # So many weights stay in a core's cache while every input meets them.
 _NEAR_INPUTS = 10_000  # So many floats fit in its nearest cache.
 _AHEAD = 2**9  # How many weights ahead of itself a lone tile fetches.
+_STRIP = _LANES * _TILE_WEIGHTS  # The columns of a tile of the transposed product.
+_BAND = 32  # The weight rows that it sums before it writes.
 
 # Sums may be reordered, to vectorise. Infinities and NaN keep their meaning.
 _jit = functools.partial(numba.njit, nogil=True, cache=True, fastmath={"reassoc", "contract", "nsz"})
@@ -47,6 +49,19 @@ def product(inputs: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
     out = torch.empty(*inputs.shape[:-1], len(weight))
     with ONE_CALLER:
         _product(_rows(inputs), _bits(weight), _rows(out))
+    return out
+
+
+def transposed_product(inputs: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+    """Returns `inputs @ weight.float()`, for float32 inputs [..., n] and a contiguous weight [n, k].
+
+    That is the gradient of `product` with respect to its inputs.
+    """
+    out = torch.zeros(*inputs.shape[:-1], weight.shape[1])
+    with ONE_CALLER:
+        _transposed_product(_rows(inputs), _bits(weight), _rows(out), numba.get_num_threads())
+    if ragged := weight.shape[1] % _STRIP:
+        out[..., -ragged:] = inputs @ weight[:, -ragged:].float()
     return out
 
 
@@ -121,6 +136,18 @@ def _product(x: Any, weight: Any, out: Any) -> None:
 
 
 @_jit(parallel=True)
+def _transposed_product(x: Any, weight: Any, out: Any, threads: int) -> None:
+    """Gives each thread its own strips of columns, and takes the weights a band of rows at a time."""
+    strips = weight.shape[1] // _STRIP
+    for thread in numba.prange(threads):
+        first, stop = strips * np.int64(thread) // threads, strips * (np.int64(thread) + 1) // threads
+        for n in range(0, len(weight), _BAND):
+            for m in range(0, len(x), TILE_ROWS):
+                for strip in range(first, stop):
+                    _transposed_tile(x, weight, out, m, n, min(n + _BAND, len(weight)), strip * _STRIP)
+
+
+@_jit(parallel=True)
 def _paired_products(x: Any, weight: Any, rows: Any, ids: Any, out: Any) -> None:
     for i in numba.prange(len(out)):
         ahead = (ids[min(np.int64(i) + 2, len(out) - 1)] - ids[i]) * x.shape[1]
@@ -138,8 +165,7 @@ def _tile(
     """
     if not isinstance(height, numba.types.IntegerLiteral):
         return None
-    word, index, real = ir.IntType(32), ir.IntType(64), ir.FloatType()
-    vector = ir.VectorType(real, _LANES)
+    word, index, vector = ir.IntType(32), ir.IntType(64), ir.VectorType(ir.FloatType(), _LANES)
 
     def generate(context: Any, build: Any, signature: Any, arguments: Any) -> None:
         inputs, weights, outputs = (
@@ -148,50 +174,32 @@ def _tile(
         m, n, stride, ahead, passes = arguments[4:]
         (rows, columns), (_, depth) = (cgutils.unpack_tuple(build, array.shape) for array in (outputs, inputs))
 
-        def call(name: str, result: Any, *operands: Any) -> Any:
-            kind = ir.FunctionType(result, [operand.type for operand in operands])
-            return build.call(cgutils.get_or_insert_function(build.module, kind, f"llvm.{name}"), operands)
-
-        def series(start: Any, step: Any, count: int, stop: Any) -> list[Any]:
-            places = (build.add(start, build.mul(step, index(i))) for i in range(count))
-            return [call("smin.i64", index, place, build.sub(stop, index(1))) for place in places]
-
         def load(array: Any, row: Any, k: Any, whole: bool) -> Any:
-            """Gives a vector of floats. Unless it is `whole`, it holds one value and then zeros."""
-            address = build.gep(array.data, [build.add(build.mul(row, depth), k)])
-            stored = ir.VectorType(real if array is inputs or weight.dtype == numba.float32 else ir.IntType(16), _LANES)
-            if whole:
-                bits = build.load(build.bitcast(address, stored.as_pointer()), align=2)
-            else:
-                bits = build.insert_element(stored(None), build.load(address), word(0))
-            if stored.element == real:
-                return bits
-            if weight.dtype == numba.int16:
-                return build.fpext(build.bitcast(bits, ir.VectorType(ir.HalfType(), _LANES)), vector)
-            words = ir.VectorType(word, _LANES)
-            return build.bitcast(build.shl(build.zext(bits, words), words([16] * _LANES)), vector)
+            return _load_floats(build, array, weight.dtype if array is weights else x.dtype, row, k, whole)
 
         def accumulate(k: Any, whole: bool) -> None:
             widened = [load(weights, column, k, whole) for column in tile_columns]
             for row, row_sums in zip(tile_rows, sums, strict=True):
                 values = load(inputs, row, k, whole)
                 for factors, total in zip(widened, row_sums, strict=True):
-                    build.store(call(f"fmuladd.v{_LANES}f32", vector, factors, values, build.load(total)), total)
+                    build.store(
+                        _call(build, f"fmuladd.v{_LANES}f32", vector, factors, values, build.load(total)), total
+                    )
 
         def add_neighbours(first: Any, second: Any) -> Any:
             """Gives the sums of each two neighbouring lanes, of the first vector and then of the second."""
             picks = (ir.VectorType(word, _LANES)(list(range(odd, 2 * _LANES, 2))) for odd in (0, 1))
             return build.fadd(*(build.shuffle_vector(first, second, pick) for pick in picks))
 
-        tile_rows = series(m, index(1), height.literal_value, rows)
-        tile_columns = series(n, stride, _TILE_WEIGHTS, columns)
+        tile_rows = _series(build, m, index(1), height.literal_value, rows)
+        tile_columns = _series(build, n, stride, _TILE_WEIGHTS, columns)
         sums = [[cgutils.alloca_once_value(build, vector(None)) for _ in tile_columns] for _ in tile_rows]
         vectorised, pace = build.and_(depth, index(-2 * _LANES)), build.udiv(index(256), passes)
         with cgutils.for_range_slice(build, index(0), vectorised, index(2 * _LANES)) as (k, _):
             offset = build.add(ahead, build.lshr(build.mul(k, pace), index(8)))
             for column in tile_columns:
                 coming = build.gep(weights.data, [build.add(build.mul(column, depth), offset)])
-                call("prefetch.p0", ir.VoidType(), build.bitcast(coming, cgutils.voidptr_t), word(0), word(3), word(1))
+                _prefetch(build, coming)
             accumulate(k, True)
             accumulate(build.add(k, index(_LANES)), True)
         with cgutils.for_range_slice(build, vectorised, depth, index(1)) as (k, _):
@@ -205,6 +213,79 @@ def _tile(
                 build.store(build.extract_element(totals[0], word(lane)), place)
 
     return numba.void(height, x, weight, out, *[numba.int64] * 5), generate
+
+
+@intrinsic
+def _transposed_tile(typing: Any, x: Any, weight: Any, out: Any, m: Any, first: Any, stop: Any, k: Any) -> Any:
+    """Adds `x[m:, first:stop] @ weight[first:stop, k:]` to `out[m:, k:]`, for one tile of rows and one strip.
+
+    A row past the end becomes the last one again, which is then written twice with the same sums.
+    """
+    word, index, vector = ir.IntType(32), ir.IntType(64), ir.VectorType(ir.FloatType(), _LANES)
+
+    def generate(context: Any, build: Any, signature: Any, arguments: Any) -> None:
+        inputs, weights, outputs = (
+            context.make_array(signature.args[i])(context, build, arguments[i]) for i in range(3)
+        )
+        m, first, stop, k = arguments[3:]
+        rows = _series(build, m, index(1), TILE_ROWS, build.extract_value(inputs.shape, 0))
+        columns = [build.add(k, index(offset)) for offset in range(0, _STRIP, _LANES)]
+        sums = [
+            [cgutils.alloca_once_value(build, _load_floats(build, outputs, out.dtype, row, at)) for at in columns]
+            for row in rows
+        ]
+        with cgutils.for_range_slice(build, first, stop, index(1)) as (n, _):
+            widened = [_load_floats(build, weights, weight.dtype, n, column) for column in columns]
+            for column in columns[::2]:
+                _prefetch(build, _address(build, weights, n, build.add(column, index(2 * _STRIP))))
+            for row, row_sums in zip(rows, sums, strict=True):
+                one = build.insert_element(vector(None), build.load(_address(build, inputs, row, n)), word(0))
+                value = build.shuffle_vector(one, one, ir.VectorType(word, _LANES)([0] * _LANES))
+                for factors, total in zip(widened, row_sums, strict=True):
+                    build.store(_call(build, f"fmuladd.v{_LANES}f32", vector, factors, value, build.load(total)), total)
+        for row, row_sums in zip(rows, sums, strict=True):
+            for column, total in zip(columns, row_sums, strict=True):
+                place = build.bitcast(_address(build, outputs, row, column), vector.as_pointer())
+                build.store(build.load(total), place, align=4)
+
+    return numba.void(x, weight, out, *[numba.int64] * 4), generate
+
+
+def _call(build: Any, name: str, result: Any, *operands: Any) -> Any:
+    kind = ir.FunctionType(result, [operand.type for operand in operands])
+    return build.call(cgutils.get_or_insert_function(build.module, kind, f"llvm.{name}"), operands)
+
+
+def _prefetch(build: Any, address: Any) -> None:
+    hints = map(ir.IntType(32), (0, 3, 1))  # It is for reading, into the nearest cache, and is data.
+    _call(build, "prefetch.p0", ir.VoidType(), build.bitcast(address, cgutils.voidptr_t), *hints)
+
+
+def _series(build: Any, start: Any, step: Any, count: int, stop: Any) -> list[Any]:
+    """Gives `count` indices from `start`. Those that would reach `stop` are the last one before it."""
+    index = start.type
+    places = (build.add(start, build.mul(step, index(i))) for i in range(count))
+    return [_call(build, "smin.i64", index, place, build.sub(stop, index(1))) for place in places]
+
+
+def _address(build: Any, array: Any, row: Any, column: Any) -> Any:
+    return build.gep(array.data, [build.add(build.mul(row, build.extract_value(array.shape, 1)), column)])
+
+
+def _load_floats(build: Any, array: Any, dtype: Any, row: Any, column: Any, whole: bool = True) -> Any:
+    """Gives a vector of floats from an array of any carrier type. Unless `whole`, it holds one value and then zeros."""
+    address, word, vector = _address(build, array, row, column), ir.IntType(32), ir.VectorType(ir.FloatType(), _LANES)
+    stored = vector if dtype == numba.float32 else ir.VectorType(ir.IntType(16), _LANES)
+    if whole:
+        bits = build.load(build.bitcast(address, stored.as_pointer()), align=2)
+    else:
+        bits = build.insert_element(stored(None), build.load(address), word(0))
+    if dtype == numba.float32:
+        return bits
+    if dtype == numba.int16:
+        return build.fpext(build.bitcast(bits, ir.VectorType(ir.HalfType(), _LANES)), vector)
+    words = ir.VectorType(word, _LANES)
+    return build.bitcast(build.shl(build.zext(bits, words), words([16] * _LANES)), vector)
 
 
 @_jit(parallel=True)

@@ -22,13 +22,40 @@ _HAS_BFLOAT16_INSTRUCTIONS = (
 )
 
 
+# As an operator of torch's, the kernel also serves a backward pass that takes a batch of cotangents.
+torch.library.define("sublens::transposed_product", "(Tensor inputs, Tensor weight) -> Tensor")
+torch.library.impl("sublens::transposed_product", "cpu", kernel.transposed_product)
+
+
 def linear(inputs: torch.Tensor, stored: torch.Tensor) -> torch.Tensor:
     """Multiplies inputs [..., k] by a matrix [n, k] of any stored type, and returns the type of the inputs."""
-    if not inputs.is_cpu or inputs.requires_grad or _suits_bfloat16_instructions(inputs):
+    if inputs.requires_grad and torch.is_grad_enabled():
+        return _Linear.apply(inputs, stored)
+    if not _runs_on_kernel(inputs):
         return functional.linear(inputs, stored.to(inputs.dtype))
     if inputs.dtype == torch.float32:
         return kernel.product(inputs, stored)
     return kernel.product(inputs.float(), stored).to(inputs.dtype)
+
+
+def transposed_linear(inputs: torch.Tensor, stored: torch.Tensor) -> torch.Tensor:
+    """Multiplies inputs [..., n] by a matrix [n, k] of any stored type, which is the backward pass of `linear`."""
+    if not _runs_on_kernel(inputs):
+        return inputs @ stored.to(inputs.dtype)
+    return torch.ops.sublens.transposed_product(inputs.float(), stored).to(inputs.dtype)
+
+
+class _Linear(torch.autograd.Function):
+    """Passes a gradient to the inputs of `linear`. torch's own product would keep a widened matrix until then."""
+
+    @staticmethod
+    def forward(context: Any, inputs: torch.Tensor, stored: torch.Tensor) -> torch.Tensor:
+        context.stored = stored
+        return linear(inputs, stored)
+
+    @staticmethod
+    def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None]:
+        return transposed_linear(gradient, context.stored), None
 
 
 def stored_matrix(module: Any) -> torch.Tensor:
@@ -38,8 +65,10 @@ def stored_matrix(module: Any) -> torch.Tensor:
     return module.weight if isinstance(base_layer_of(module), nn.Embedding) else matrix_of(module)
 
 
-def _suits_bfloat16_instructions(inputs: torch.Tensor) -> bool:
-    return inputs.dtype == torch.bfloat16 and _HAS_BFLOAT16_INSTRUCTIONS and inputs.numel() > 20 * inputs.shape[-1]
+def _runs_on_kernel(inputs: torch.Tensor) -> bool:
+    """Many rows of bfloat16 are left to torch, on a CPU that has instructions for that type."""
+    is_many = inputs.numel() > 20 * inputs.shape[-1]
+    return inputs.is_cpu and not (inputs.dtype == torch.bfloat16 and _HAS_BFLOAT16_INSTRUCTIONS and is_many)
 
 
 class UpcastingLinear(nn.Module):

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sublens.backends import kernel
+from sublens.backends.upcasting import linear
 
 
 @pytest.mark.parametrize("dtype", kernel.STORED_DTYPES)
@@ -16,6 +17,18 @@ def test_product_equals_a_float64_product_at_any_shape(dtype, rows, n, k):
     inputs, weight = torch.randn(1, k, rows).mT, torch.randn(n, k).to(dtype)
     expected = inputs.double() @ weight.double().T
     torch.testing.assert_close(kernel.product(inputs, weight).double(), expected, atol=2e-5, rtol=0)
+
+
+@pytest.mark.parametrize("dtype", kernel.STORED_DTYPES)
+@given(rows=st.integers(1, 13), n=st.integers(1, 70), k=st.integers(1, 300))
+def test_the_gradient_of_a_product_is_right_at_any_shape_and_saves_no_matrix(dtype, rows, n, k):
+    torch.manual_seed(0)
+    inputs, weight = torch.randn(1, rows, k, requires_grad=True), torch.randn(n, k).to(dtype)
+    cotangent = torch.randn(1, n, rows).mT
+    with torch.autograd.graph.saved_tensors_hooks(pytest.fail, pytest.fail):
+        outputs = linear(inputs, weight)
+    (found,) = torch.autograd.grad(outputs, inputs, cotangent)
+    torch.testing.assert_close(found.double(), cotangent.double() @ weight.double(), atol=2e-5, rtol=0)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
