@@ -7,10 +7,10 @@ from typing import NamedTuple
 import torch
 from cachetools import LRUCache
 
-from sublens.analysis.continuations import Continuation, try_continuations
 from sublens.analysis.verdict import LEAST_CHANGE, judge, log_odds_change
 from sublens.common.errors import SublensError
 from sublens.engine.activations import PastTurn
+from sublens.engine.continuations import Continuation, try_continuations
 from sublens.engine.engine import Engine
 from sublens.engine.interventions import InterventionStack
 from sublens.engine.runner import Row

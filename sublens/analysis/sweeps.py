@@ -4,9 +4,9 @@ import math
 
 import torch
 
-from sublens.analysis.continuations import Continuation, try_continuations
 from sublens.common.errors import SublensError
 from sublens.engine.activations import PastTurn
+from sublens.engine.continuations import Continuation, try_continuations
 from sublens.engine.engine import Engine
 from sublens.engine.interventions import InterventionStack
 from sublens.engine.scheduler import Task

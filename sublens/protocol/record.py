@@ -32,9 +32,14 @@ class Thought(Record):
     prof: list[tuple[int, float]]
     """Layer and probability, only where the word was among that layer's top eight."""
     score: float | None = None
-    """Its highest score over those layers: standard deviations above what unrelated text gives. Older files lack it."""
+    """At its likeliest layer: standard deviations above what unrelated text gives. Older files lack it."""
     background: float | None = None
     """The share of unrelated texts in which this lens shows the word too. Absent if it shows it in none."""
+
+    @property
+    def layer(self) -> int:
+        """Returns the layer at which the word is likeliest."""
+        return max(self.prof, key=lambda reading: reading[1])[0]
 
 
 class Track(Record):
@@ -47,7 +52,7 @@ class Track(Record):
     score: list[float] | None = None
     """Standard deviations above what unrelated text gives. Older files lack it."""
     member: list[int] | None = None
-    """For a set: the index in `Spelling.members` of its best-ranked member, to which the other entries belong."""
+    """For a set: the index in `Spelling.members` of the one with that rank and `p`. `score` is the highest of any."""
 
 
 class Member(Record):

@@ -1,13 +1,18 @@
 """Python's side of the cases that tests/page/measures.test.js puts to the page."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from sublens.protocol.comparison import baseline_for_rerun, gained_and_lost, instrument_difference, pair_of, parting
+from sublens.protocol.concepts import members_of, name_of, split_concepts, written_set
 from sublens.protocol.events import Hello
 from sublens.protocol.files import parse_session
+from sublens.protocol.highlights import unspoken_in
 from sublens.protocol.mentions import first_of_each_stem, is_function_word, mentions_in, stem_of
 from sublens.protocol.turns import Recording
 from tests.protocol.cases import encoded
@@ -15,12 +20,17 @@ from tests.protocol.cases import encoded
 CASES = json.loads((Path(__file__).parents[1] / "fixtures" / "measures.json").read_bytes())
 
 
+def thought(word, reading):
+    fields = dict(zip(("p", "score", "background"), reading if isinstance(reading, list) else [reading], strict=False))
+    return {"w": word, "d": 0, "prof": [[0, fields["p"]]], **fields}
+
+
 def events_of(prompt, reply=(), settings=None, reason="stop", **user):
     yield {"type": "user", "text": "", "settings": CASES["settings"] | (settings or {}), **user}
     for pos, token in enumerate([*prompt, *reply]):
         fields = {"text": token} if isinstance(token, str) else dict(token)
         text = fields.pop("text")
-        thoughts = [{"w": w, "p": p, "d": 0, "prof": [[0, p]]} for w, p in fields.pop("thoughts", {}).items()]
+        thoughts = [thought(*item) for item in fields.pop("thoughts", {}).items()]
         phase = {"phase": "reading", "tok": text} if pos < len(prompt) else {"phase": "thinking", "out": text}
         yield {"type": "frame", "pos": pos, "id": ord(text[-1:] or "\0"), "thoughts": thoughts, **phase, **fields}
     yield {"type": "done", "text": "", "reason": reason}
@@ -65,3 +75,20 @@ def test_a_quick_lens_is_known_by_its_recipe(case):
     quick = {"source": "quick", "kind": "quick", "approximate": True, "method": ""}
     found = instrument_difference(*(Hello(**CASES["hello"] | {"lens": quick | one}) for one in case["lenses"]), "main")
     assert (found and list(found)) == case["difference"]
+
+
+@pytest.mark.parametrize("case", CASES["unspoken"], ids=lambda case: case["name"])
+def test_the_unspoken_words(case):
+    assert [[found.word, found.pos] for found in unspoken_in(last_turn(case))] == case["expected"]
+
+
+@pytest.mark.parametrize("case", CASES["concepts"], ids=lambda case: case["text"])
+def test_a_concept_is_read(case):
+    assert (name_of(case["text"]), members_of(case["text"])) == (case["name"], case["members"])
+
+
+@given(st.lists(st.text('a ,"{}=\n;', min_size=1), min_size=1, unique=True))
+def test_a_written_set_is_read_back_and_never_split(members):
+    written = written_set("some", members)
+    assert members_of(written) == members
+    assert split_concepts(f"a;{written},b", re.compile("[,;]")) == ["a", written, "b"]

@@ -346,7 +346,7 @@ export interface Thought {
    */
   prof: [number, number][];
   /**
-   * Its highest score over those layers: standard deviations above what unrelated text gives. Older files lack it.
+   * At its likeliest layer: standard deviations above what unrelated text gives. Older files lack it.
    */
   score?: number | null;
   /**
@@ -371,7 +371,7 @@ export interface Track {
    */
   score?: number[] | null;
   /**
-   * For a set: the index in `Spelling.members` of its best-ranked member, to which the other entries belong.
+   * For a set: the index in `Spelling.members` of the one with that rank and `p`. `score` is the highest of any.
    */
   member?: number[] | null;
 }

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, TypeVar
 import regex
 import torch
 
-from sublens.analysis.continuations import Continuation, try_continuations
 from sublens.common.errors import SublensError
+from sublens.engine.continuations import Continuation, try_continuations
 from sublens.engine.engine import Engine
 from sublens.engine.sequence import Edit
 from sublens.engine.sources import prefill
