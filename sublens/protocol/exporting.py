@@ -119,6 +119,8 @@ def _loss(path: Path, events: Iterable[Record], source: Path | None) -> str | No
         return None if _is_table(path) else "is not a table of a session as Sublens writes it"
     is_page = path.suffix.lower() == ".html"
     try:
+        if not is_page and files.is_neuronpedia_export(path):
+            return "is an export from Neuronpedia, which Sublens cannot write again"
         old = list(_turns(_page_events(path) if is_page else files.stream_session(path)))
     except (SublensError, ValueError, RecursionError):
         return f"is not {'a page with ' * is_page}a session that Sublens can read"

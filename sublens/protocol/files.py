@@ -1,6 +1,7 @@
 """Reads and writes session files, which are JSON arrays of events, ours or the original Subtext's.
 
-Both go one event at a time, since a session takes twenty times its file's size once all its events are objects.
+Reading and writing go one event at a time, since a session takes twenty times its file's size once all its events are
+objects. An export of Neuronpedia's is converted as it is read.
 """
 
 import io
@@ -17,6 +18,7 @@ from sublens.common.errors import SublensError
 from sublens.protocol.answers import Answer, Effect, Reading, ReadRow, Sweep, Watched, WatchRow
 from sublens.protocol.checks import describe_problems
 from sublens.protocol.events import FORMAT, PASSING, Done, Event, Frame, Hello, User
+from sublens.protocol.neuronpedia import events_of_export, is_export
 from sublens.protocol.record import Record
 from sublens.protocol.why import Why
 
@@ -25,6 +27,7 @@ MAX_SESSION_BYTES = 256 * 2**20
 _KINDS: dict[str, type[Record]] = {kind.model_fields["type"].default: kind for kind in get_args(get_args(Event)[0])}
 _PASSING_NAMES = [name for name, kind in _KINDS.items() if kind in PASSING]
 _CHARACTERS_AT_ONCE = 2**20
+_OPENING_BYTES = 2**12
 _DECODER = json.JSONDecoder()
 _BEFORE_FIRST_ITEM = re.compile(r"[ \t\r\n]*\[[ \t\r\n]*")
 _BEFORE_NEXT_ITEM = re.compile(r",[ \t\r\n]*")
@@ -61,6 +64,7 @@ class CountedEvents:
 
 
 def parse_session(content: bytes, name: str) -> list[Record]:
+    """Returns the events in a file's bytes. `name` is what an error calls the file."""
     return list(_events_in(io.BytesIO(content), name))
 
 
@@ -104,7 +108,30 @@ def _next_item(buffer: str, at: int, before: re.Pattern[str]) -> tuple[Any, str,
     raise ValueError("an item of the list is missing")
 
 
+def is_neuronpedia_export(path: Path) -> bool:
+    """Says whether the file is one of Neuronpedia's exports, and not a session in our own form."""
+    with path.open("rb") as file:
+        return _export_in(file, str(path)) is not None
+
+
+def _export_in(file: BinaryIO, name: str) -> dict[str, object] | None:
+    """Returns the Neuronpedia export that the file holds. If it holds none, the file is left at its start."""
+    start = file.read(_OPENING_BYTES)
+    opening = start.decode(json.detect_encoding(start), errors="ignore")
+    try:
+        whole = json.loads(start + file.read()) if opening.lstrip().startswith("{") else None
+    except (ValueError, RecursionError):
+        if '"modelId"' in opening:
+            raise SublensError(f"{name} is a Neuronpedia export that is cut short or is not sound JSON.") from None
+        whole = None
+    file.seek(0)
+    return whole if is_export(whole) else None
+
+
 def _events_in(file: BinaryIO, name: str) -> Iterator[Record]:
+    if export := _export_in(file, name):
+        yield from events_of_export(export, name)
+        return
     consistency, number = _ConsistencyCheck(), 0
     for item, written in _items_in(file, name):
         kind = item.get("type") if isinstance(item, dict) else None

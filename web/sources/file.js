@@ -1,9 +1,12 @@
-// Session files: from a disk, an address or the page's own slot. The rules are those of sublens/protocol/files.py.
+// Reads sessions and Neuronpedia's exports from a disk, an address or the page's own slot.
+// The rules are those of sublens/protocol/files.py.
 import { Session } from "../state/session.js";
 import { consistencyCheck } from "./consistency.js";
+import { eventsOfExport, isNeuronpediaExport } from "./neuronpedia.js";
 import { FORMAT, fieldProblem } from "./schema.js";
 
 const MAX_MEGABYTES = 256;
+const OPENING_CHARACTERS = 2 ** 12;
 
 /** @param {string} json */
 function isUnfinished(json) {
@@ -21,6 +24,9 @@ function parseJson(text, name) {
     const content = text.trim();
     if (!content) throw new Error(`${name} is empty.`);
     if (content[0] === "<") throw new Error(`${name} is a web page, not a session. An exported page opens by itself.`);
+    if (content[0] === "{" && content.slice(0, OPENING_CHARACTERS).includes('"modelId"')) {
+      throw new Error(`${name} is a Neuronpedia export that is cut short or is not sound JSON.`);
+    }
     if (content[0] !== "[") throw new Error(`${name} is not a session: it is not a JSON list.`);
     if (isUnfinished(content)) throw new Error(`${name} is cut short: it ends before its list of events does.`);
     throw new Error(`${name} is damaged: ${message}.`);
@@ -29,7 +35,8 @@ function parseJson(text, name) {
 
 /** @type {(text: string, name: string) => Session} */
 export function parseSession(text, name) {
-  const items = parseJson(text, name);
+  const parsed = parseJson(text, name);
+  const items = isNeuronpediaExport(parsed) ? eventsOfExport(parsed, name) : parsed;
   if (!Array.isArray(items)) throw new Error(`${name} is not a session: it holds JSON, but not a list of events.`);
   const events = items.filter((item) => item?.type !== "status" && item?.type !== "answered");
   const [hello] = events;
