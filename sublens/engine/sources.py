@@ -1,4 +1,4 @@
-"""Where a sequence's tokens come from: they are forced, as a prompt's are, or sampled from the model's own logits."""
+"""Supplies a sequence's tokens, which are forced, as a prompt's are, or sampled from the model's own logits."""
 
 import math
 import random
@@ -56,6 +56,8 @@ class Sampled:
         self._random = random.Random(seed)
         self._stop_ids = stop_ids
         self._has_room = has_room
+        self.first_among: list[int] | None = None
+        """The only ids that the first token may have."""
         self.next_id = 0
         self.stopped = False
 
@@ -71,6 +73,10 @@ class Sampled:
 
     def choose(self, log_probabilities: torch.Tensor, draw: torch.Tensor) -> torch.Tensor:
         """Returns the id [1] that a draw picks from [vocabulary], or NaN if that is no distribution."""
+        if self.first_among is not None:
+            allowed, self.first_among = torch.tensor(self.first_among).to(log_probabilities.device), None
+            barred = torch.full_like(log_probabilities, -math.inf)
+            log_probabilities = log_probabilities + barred.index_fill(0, allowed, 0)
         highest, chosen = log_probabilities.max(dim=0, keepdim=True)
         if self._temperature:
             probabilities = torch.softmax((log_probabilities - highest) / self._temperature, dim=0)

@@ -1,24 +1,21 @@
 """Turns a conversation or raw text into the tokens that the model reads, each with the text that it stands for."""
 
-import re
-from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
-import jinja2
 from tokenizers import pre_tokenizers
 
 from sublens.common.errors import SublensError
 from sublens.model.adapter import Model
+from sublens.model.layout import NO_LABEL, Label, Layout, Span
 from sublens.model.replies import History
+from sublens.model.template import BREAK, ChatTemplate, any_of, as_plain_text, without_template
 from sublens.model.tokenizer import missing_opening, settle_thinking_switch
-from sublens.model.vocabulary import Vocabulary, shared_length
+from sublens.model.vocabulary import Vocabulary
+from sublens.model.vocabulary import shared_length as shared_length
+from sublens.protocol.reasoning import THINK, join_prefill
 from sublens.protocol.requests import Chat
-
-# Runs of Unicode noncharacters, which no text holds and no model ever sees.
-_EDGE = "\ufdd0\ufdd1\ufdd0"  # Brackets a message, to find it again in the rendered template.
-_BREAK = "\ufdd2\ufdd3\ufdd2"  # Goes inside a typed marker; the tokenizer splits there and drops it.
+from sublens.protocol.transcripts import unread_notes
 
 _SAMPLE_CHARACTERS = 8192  # A longer text is first measured by its start.
 
@@ -31,64 +28,120 @@ class Prompt:
     turn_start: int
     """Position of the first token of the newest turn."""
     message: range
-    """Positions of the tokens that hold the newest message."""
+    """Positions from the first to the last token that the turn's own messages hold."""
     raw: bool
+    labels: list[Label]
+    """The role and the message of each token, and what it is to that message."""
+    reply_start: int
+    """Position of the reply's first token. Any ids from here on are the prefill's."""
+    notes: list[str] = field(default_factory=list)
+    """What could not be read, and what the template left out."""
+    holds_back_space: bool = False
+    """Whether the prefill's last space is left for the next token to start with, as words' tokens do."""
 
-
-@dataclass(frozen=True)
-class _Rendered:
-    text: str
-    turn_start: int  # This and `message` count characters.
-    message: range
+    @property
+    def last_reply(self) -> int | None:
+        """Returns the position of the first token of the last answer or call that an assistant's message holds."""
+        said = [(label.message, -pos) for pos, label in enumerate(self.labels) if pos and label.is_answer]
+        return -max(said)[1] if said else None
 
 
 class ChatFormat:
+    """Encodes requests for one model, and knows which tokens end its replies."""
+
     def __init__(self, model: Model, vocabulary: Vocabulary) -> None:
         self._tokenizer = model.tokenizer
         self._vocabulary = vocabulary
         self._context = model.context
         self.has_template = bool(self._tokenizer.chat_template)
         self.has_thinking = self.has_template and settle_thinking_switch(self._tokenizer)
+        self._template = ChatTemplate(self._tokenizer, vocabulary) if self.has_template else None
         self.history = History(str(self._tokenizer.chat_template))
-        after_reply, self._user_header = self._probe_turns() if self.has_template else ("", "")
-        self.stop_ids = self._find_stop_ids(model, after_reply)
+        self.stop_ids = self._find_stop_ids(model, self._template.after_reply if self._template else "")
+        self._markers = any_of(vocabulary.markers.values())
+        self._special = any_of(vocabulary.markers[id_] for id_ in vocabulary.special)
 
-        markers = vocabulary.markers
-        # The model wrote markers such as <tool_call> as single tokens, and should read them back so.
-        self._markers_in_replies = _any_of(markers[id_] for id_ in vocabulary.special)
-        self._markers = _any_of(markers.values())
         backend = self._tokenizer.backend_tokenizer
-        steps = [pre_tokenizers.Split(_BREAK, "removed"), backend.pre_tokenizer]
+        steps = [pre_tokenizers.Split(BREAK, "removed"), backend.pre_tokenizer]
         backend.pre_tokenizer = pre_tokenizers.Sequence([step for step in steps if step is not None])
 
+    @property
+    def has_tools(self) -> bool:
+        """Says whether the chat template shows the model the tools that a request offers."""
+        return bool(self._template and self._template.has_tools)
+
     def encode(self, request: Chat) -> Prompt:
+        """Returns the request's tokens, and raises if the template refuses it or the context cannot hold it."""
         raw = request.messages is None or not self.has_template
-        rendered = self._render_raw(request) if raw else self._render_chat(request)
-        self._refuse_if_start_overflows(rendered.text)
-        ids, spans = self._tokenize(rendered.text, raw=raw)
+        layout, prefill = self._join_prefill(self._lay_out(request), request.prefill or "")
+        self._refuse_if_start_overflows(layout.text)
+        ids, spans = self._tokenize(layout.text, raw=raw)
         if not ids and self._tokenizer.bos_token_id is not None:
             ids, spans = [self._tokenizer.bos_token_id], [None]
         if not ids:
             raise SublensError("The prompt is empty, and this model has no token to start from. Write something.")
 
-        def holds_message(span: range | None) -> bool:
-            # An empty span is the start of the character that follows.
-            return span is not None and (span.start in rendered.message or rendered.message.start in span)
-
-        inside = [pos for pos, span in enumerate(spans) if holds_message(span)] if rendered.message else []
-        before = [pos for pos, span in enumerate(spans) if span and span.stop <= rendered.turn_start]
-        return Prompt(
+        labels, first = layout.labels(spans), request.first_own
+        inside = [
+            pos
+            for pos, label in enumerate(labels)
+            if label.kind != "template" and (label.message is None or label.message >= first)
+        ]
+        start = layout.start_of(first) if request.history else 0
+        before = [pos for pos, span in enumerate(spans) if span and span.stop <= start]
+        prompt = Prompt(
             ids=ids,
-            pieces=[
-                self._tokenizer.decode([id_])
-                if span is None
-                else rendered.text[span.start : span.stop].replace(_BREAK, "")
-                for id_, span in zip(ids, spans, strict=True)
-            ],
+            pieces=self._pieces(layout.text, ids, spans),
             turn_start=min(before[-1] + 1 if before else 0, len(ids) - 1),
             message=range(inside[0], inside[-1] + 1) if inside else range(0),
             raw=raw,
+            labels=labels,
+            reply_start=len(ids),
+            notes=[*unread_notes(request.messages or []), *layout.notes],
         )
+        return self._with_prefill(prompt, prefill, request) if prefill else prompt
+
+    def _lay_out(self, request: Chat) -> Layout:
+        if request.messages is None:
+            whole = range(len(request.text))
+            return Layout(request.text, [Span(whole, NO_LABEL._replace(kind="text"))], [Span(whole, NO_LABEL)])
+        if self._template is None:
+            return without_template(request, self._markers)
+        return self._template.lay_out(request, self.history.separated(request.messages))
+
+    def _join_prefill(self, layout: Layout, prefill: str) -> tuple[Layout, str]:
+        """Returns the layout with the ending that leads to the prefill, and the prefill as the tokenizer takes it."""
+        prefill = as_plain_text(self._special, prefill)
+        if not prefill or not self.has_template:
+            return layout, prefill
+        for marker in THINK:
+            prefill = prefill.replace(marker[0] + BREAK + marker[1:], marker)
+        start = max((span.characters.stop for span in layout.parts), default=0)
+        lead_in, prefill = join_prefill(layout.text[start:], prefill, str(self._tokenizer.chat_template))
+        return replace(layout, text=layout.text[:start] + lead_in), prefill
+
+    def _with_prefill(self, prompt: Prompt, prefill: str, request: Chat) -> Prompt:
+        """Adds the prefill, which is tokenized apart from the prompt, as a reply that the model writes would be."""
+        self._refuse_if_start_overflows(prefill)
+        holds_back = prefill.endswith(" ") and request.max_tokens > 0
+        # A base model's reply runs on from the text, so it must not get the space that some tokenizers open one with.
+        text = BREAK * prompt.raw + (prefill[:-1] if holds_back else prefill)
+        ids, spans = self._tokenize(text, raw=False)
+        if (length := len(prompt.ids) + len(ids) + holds_back) > self._context:
+            raise self._too_long(f"{length:,} tokens")
+        return replace(
+            prompt,
+            ids=prompt.ids + ids,
+            pieces=prompt.pieces + self._pieces(text, ids, spans),
+            labels=prompt.labels + [Label("assistant", len(request.messages or []), "text")] * len(ids),
+            holds_back_space=holds_back,
+        )
+
+    def _pieces(self, text: str, ids: list[int], spans: list[range | None]) -> list[str]:
+        return [
+            self._tokenizer.decode([id_]) if span is None else text[span.start : span.stop].replace(BREAK, "")
+            for id_, span in zip(ids, spans, strict=True)
+        ]
 
     def _refuse_if_start_overflows(self, text: str) -> None:
         """Tokenizes only as much of a long text as it takes to pass the context, since every other chat waits."""
@@ -98,7 +151,7 @@ class ChatFormat:
         while length < len(text):
             (start,) = self._tokenizer.backend_tokenizer.encode_batch_fast([text[:length]], add_special_tokens=False)
             if len(start) > too_many:
-                raise self._too_long(f"{len(text.replace(_BREAK, '')):,} characters, or over {self._context:,} tokens")
+                raise self._too_long(f"{len(text.replace(BREAK, '')):,} characters, or over {self._context:,} tokens")
             # Aim a little past where the context would end at this rate, but distrust a start with few tokens.
             length = int(length * min(8, 1.2 * too_many / max(len(start), 1)))
 
@@ -120,65 +173,6 @@ class ChatFormat:
             start = max(start, stop)
         return opening + encoding.ids, spans
 
-    def _render_raw(self, request: Chat) -> _Rendered:
-        """Writes a conversation as a base model's text. Each message starts a line, and replies run on from it."""
-        earlier = "".join(
-            message.content + ("" if message.role == "user" else "\n") for message in (request.messages or [])[:-1]
-        )
-        text = earlier + request.text
-        if request.messages:
-            earlier, text = (_as_plain_text(self._markers, part) for part in (earlier, text))
-        return _Rendered(text, len(earlier) if request.history else 0, range(len(earlier), len(text)))
-
-    def _render_chat(self, request: Chat) -> _Rendered:
-        sent = request.messages or []
-        messages: list[tuple[str, str]] = [
-            (m.role, _as_plain_text(self._markers_in_replies if m.role == "assistant" else self._markers, content))
-            for m, content in zip(sent, self.history.contents(sent), strict=True)
-        ]
-        # The brackets go inside any outer white space, which a template may trim.
-        newest = messages.pop()[1]
-        lead, core, trail = newest.partition(newest.strip()) if newest.strip() else (newest, "", "")
-        text = self._apply_template([*messages, ("user", newest)], request.thinking)
-        marked = self._apply_template([*messages, ("user", lead + _EDGE + core + _EDGE + trail)], request.thinking)
-        if _EDGE not in marked:
-            raise SublensError("The model's chat template leaves the message out. Send it as raw text instead.")
-        start = shared_length(text, marked.partition(_EDGE)[0])
-        stop = start + len(core)
-        if (lead or trail) and self._keeps_outer_space:
-            start, stop = start - len(lead), stop + len(trail)
-        turn_start = 0
-        if request.history:
-            header = text.rfind(self._user_header, 0, start)
-            turn_start = header if header >= 0 else start
-        return _Rendered(text, turn_start, range(start, stop))
-
-    @cached_property
-    def _keeps_outer_space(self) -> bool:
-        return f"\t{_EDGE}\t" in self._apply_template([("user", f"\t{_EDGE}\t")])
-
-    def _apply_template(self, messages: list[tuple[str, str]], thinking: bool = False, to_reply: bool = True) -> str:
-        conversation = [{"role": role, "content": content} for role, content in messages]
-        try:
-            return self._tokenizer.apply_chat_template(
-                conversation, tokenize=False, add_generation_prompt=to_reply, enable_thinking=thinking
-            )
-        except jinja2.TemplateError as error:
-            raise SublensError(f"The model's chat template refused this conversation: {error}") from None
-
-    def _probe_turns(self) -> tuple[str, str]:
-        """Returns what the template writes after a reply, and what it then writes to open the user's next turn."""
-        exchange = [("user", "a"), ("assistant", _EDGE)]
-        at_end = self._apply_template(exchange, to_reply=False).partition(_EDGE)[2]
-        between = self._apply_template([*exchange, ("user", _EDGE)]).partition(_EDGE)[2].partition(_EDGE)[0]
-        shared = shared_length(at_end, between)
-        # The two may part inside a marker, as <|endoftext|> and <|user|> do.
-        ending = re.sub(r"[<\[][^>\]]*$", "", between[:shared])
-        if at_end and not ending:  # gpt-oss ends its last reply with one marker, and earlier ones with another.
-            ending = max(filter(between.startswith, self._vocabulary.markers.values()), key=len, default="")
-        # GLM writes nothing after a reply, and ends one by opening the user's turn.
-        return at_end or between, between.removeprefix(ending)
-
     def _find_stop_ids(self, model: Model, after_reply: str) -> set[int]:
         stop_ids: set[int | None] = set()
         for source in (model.network.generation_config, model.config, self._tokenizer):
@@ -193,12 +187,3 @@ class ChatFormat:
             f"The conversation has {size}, and the model's context holds {self._context:,} tokens. "
             "Shorten the message or start a new chat."
         )
-
-
-def _any_of(markers: Iterable[str]) -> re.Pattern[str]:
-    """Matches the first character of each marker, so that markers which overlap are all found."""
-    return re.compile("(?=" + ("|".join(map(re.escape, markers)) or "(?!)") + ").", re.DOTALL)
-
-
-def _as_plain_text(markers: re.Pattern[str], text: str) -> str:
-    return markers.sub(lambda first: first[0] + _BREAK, text)

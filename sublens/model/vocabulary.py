@@ -1,15 +1,16 @@
 """Gives the text of each token, down to its bytes, and finds how far two texts or runs of tokens agree."""
 
 import re
-import unicodedata
 from collections.abc import Sequence
+from functools import cached_property
 
 from transformers import PreTrainedTokenizerBase
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 
+from sublens.protocol.visible import made_visible as made_visible
+
 _BYTE_OF_CHARACTER = {character: byte for byte, character in bytes_to_unicode().items()}
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
-_WHITE_SPACE_MARKS = {" ": "␣", "\n": "↵", "\t": "⇥"}
 
 
 class Vocabulary:
@@ -32,6 +33,11 @@ class Vocabulary:
         self._anchor = tokenizer.encode("a", add_special_tokens=False)
         self._anchor_length = len(self._decode(self._anchor))
         self._bytes: dict[int, bytes] = {}
+
+    @cached_property
+    def spaced(self) -> list[int]:
+        """Returns the ids of the tokens that start with a space, which vocabularies spell in three ways."""
+        return [id_ for spelling, id_ in self.entries.items() if spelling.startswith(("Ġ", "▁", " "))]
 
     def bytes_of(self, id_: int) -> bytes:
         """Returns the token's bytes. The head's spare rows belong to no token, and have none."""
@@ -67,17 +73,6 @@ class Vocabulary:
 
     def _decode(self, ids: list[int]) -> str:
         return self._backend.decode(ids, skip_special_tokens=False)
-
-
-def made_visible(text: str) -> str:
-    return "".join(map(_visible, text))
-
-
-def _visible(character: str) -> str:
-    category = unicodedata.category(character)
-    if category == "Cs":  # How `surrogateescape` holds a byte.
-        return f"<0x{ord(character) - 0xDC00:02X}>"
-    return _WHITE_SPACE_MARKS.get(character) or (f"<U+{ord(character):04X}>" if category[0] in "CZ" else character)
 
 
 def shared_length(first: Sequence[object], second: Sequence[object]) -> int:

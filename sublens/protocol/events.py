@@ -3,7 +3,7 @@
 Recordings of ninjahawk/Subtext have fewer fields; whatever they lack is optional here.
 """
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -15,11 +15,38 @@ FORMAT = 1
 
 StepPath = Literal["plain", "compiled"]
 StopReason = Literal["stop", "length", "cancelled", "error"]
+Role = Literal["system", "user", "assistant", "tool"]
+Written = Literal["read", "reply"]
+Tool = dict[str, Any]
+"""A function's definition in OpenAI's form, which is the one that chat templates take."""
+
+
+class ToolCall(Record):
+    name: str
+    arguments: str = "{}"
+    """The arguments as JSON text."""
+    id: str | None = None
 
 
 class Message(Record):
-    role: Literal["system", "user", "assistant"]
+    """Only a written conversation may have the role `tool`, or any field but `role` and `content`."""
+
+    role: Role
     content: str
+    reasoning: str | None = None
+    """What the assistant wrote before its answer."""
+    tool_calls: list[ToolCall] | None = Field(default=None, fail_fast=True)
+    tool_call_id: str | None = None
+    """For a tool's result: the call that it answers."""
+    tool_name: str | None = None
+    """For a tool's result: the tool that gave it."""
+    unread: list[str] | None = Field(default=None, fail_fast=True)
+    """The parts of the original message that are no text, such as "an image". The turn's notes name them."""
+
+    def texts(self) -> list[str]:
+        """Returns its reasoning, its content, and the name and arguments of each call."""
+        calls = (text for call in self.tool_calls or [] for text in (call.name, call.arguments))
+        return [*filter(None, [self.reasoning]), self.content, *calls]
 
 
 class LensInfo(Record):
@@ -111,6 +138,12 @@ class Settings(Record):
     vocabulary: VocabularyName | None = None
     """Of the frames' `thoughts` and `cells`. Absent means `english`."""
     interventions: list[Intervention] | None = None
+    written: Written | None = None
+    """Whether a written conversation was read whole, or replied to."""
+    prefill: str | None = None
+    stop: list[str] | None = None
+    readout: bool | None = None
+    """False if the frames were left without words. Absent means true."""
 
 
 class User(Record):
@@ -118,6 +151,12 @@ class User(Record):
 
     type: Literal["user"] = "user"
     text: str
+    """What the user wrote. If the turn has several messages, this is the first of them that is the user's."""
+    messages: list[Message] | None = None
+    """All of a written conversation, which the frames' `message` indexes. Such a turn has no `history`."""
+    tools: list[Tool] | None = None
+    reply_start: int | None = None
+    """What questions take as the reply's first token: that of the last written reply, or the one after a prefill."""
     turn: str | None = None
     """This turn's id. Turns without one follow each other in file order."""
     parent: str | None = None
@@ -132,7 +171,7 @@ class User(Record):
     baseline: str | None = None
     """The turn that this one reruns with other edits."""
     notes: list[str] | None = None
-    """What limits this turn's edits, in plain words."""
+    """What could not be read, what the template left out, and what limits the edits, in plain words."""
     scripted: bool | None = None
     """True if Python or the shell ran the turn. A program can run it again, so a later save may replace it."""
 
@@ -151,9 +190,17 @@ class Frame(Record):
     bytes: str | None = None
     """The token's bytes in hex, when they are not whole characters."""
     template: bool | None = None
-    """True for a token that is no part of the user's message: role markers, the system prompt."""
+    """True for a token that no message of the turn holds: role markers, and the system prompt of a typed chat."""
+    role: Role | None = None
+    """The role of the token's message. Raw text has none."""
+    message: int | None = None
+    """The index of that message in the whole conversation. Markers count with the message that they open or close."""
+    logprob: float | None = None
+    """For an assistant's token: the natural logarithm of the probability that the model gave it, at temperature 1."""
+    prefilled: bool | None = None
+    """True for a token of the reply that was given as `prefill`."""
     reasoning: bool | None = None
-    """True for a token of the reply that is part of the model's reasoning, not of its answer."""
+    """True for an assistant's token that is part of its reasoning, not of its answer."""
     thoughts: list[Thought]
     tokens: dict[str, str] | None = None
     """The likeliest token of a word in `thoughts` or `cells`, where an edit of the bare word would choose another."""
@@ -186,6 +233,8 @@ class Done(Record):
     reasoning: str | None = None
     """The reasoning alone, if there was any."""
     reason: StopReason | None = None
+    stop: str | None = None
+    """The stop string that ended the reply. `text` holds it, and `answer` ends before it."""
     timings: Timings | None = None
     path: StepPath | None = None
 

@@ -9,8 +9,9 @@ from typing import Literal, NamedTuple
 
 Kind = Literal["reasoning", "answer"]
 
+THINK = ("<think>", "</think>")
 _BRACKETS = (
-    ("<think>", "</think>"),  # Qwen, DeepSeek, GLM, Nemotron, LFM2 and most others.
+    THINK,  # Qwen, DeepSeek, GLM, Nemotron, LFM2 and most others.
     ("<|channel>thought", "<channel|>"),  # Gemma 4.
     ("[THINK]", "[/THINK]"),  # Mistral.
     ("<seed:think>", "</seed:think>"),
@@ -57,19 +58,40 @@ def text_of(kind: Kind, reply: str, lead_in: str) -> str:
     return text.rstrip() if kind == "reasoning" else text
 
 
-def without_reasoning(content: str, template: str) -> str:
-    """Returns the answer in an earlier reply that a client sent back whole.
+def split_reasoning(content: str, template: str) -> tuple[str, str]:
+    """Returns the reasoning and the answer in an earlier reply that a client sent back whole.
 
     Only markers that the chat template knows count, so for any other model the text stays as it is.
     """
     if _CHANNEL in template and content.lstrip().startswith(_CHANNEL):
-        return text_of("answer", content, "")
+        return text_of("reasoning", content, ""), text_of("answer", content, "")
     for opening, closing in _BRACKETS:
-        if closing in template and closing in content:
-            return content.rpartition(closing)[2].lstrip()
-        if closing in template and content.lstrip().startswith(opening):
-            return ""
-    return content
+        if closing in template and (closing in content or content.lstrip().startswith(opening)):
+            reasoning, _, answer = content.rpartition(closing) if closing in content else (content, "", "")
+            return reasoning.lstrip().removeprefix(opening).strip(), answer.lstrip()
+    return "", content
+
+
+def join_prefill(lead_in: str, prefill: str, template: str) -> tuple[str, str]:
+    """Returns the template's text before a reply and the prefill, changed so that the one leads to the other.
+
+    A prefill starts the answer, so reasoning that the template opened is closed. One that starts with `<think>` starts
+    the reasoning instead, and gets the model's own markers.
+    """
+    reasons = prefill.startswith(THINK[0])
+    reasoning, closed, answer = prefill.removeprefix(THINK[0]).partition(THINK[1])
+    if _CHANNEL in template:
+        final = f"{_CHANNEL}final{_BODY}"
+        ending = f"<|end|><|start|>assistant{final}{answer.lstrip()}" if closed else ""
+        return (lead_in, f"{_CHANNEL}analysis{_BODY}{reasoning}{ending}") if reasons else (lead_in + final, prefill)
+    for opening, closing in _BRACKETS:
+        if closing in template or opening in lead_in:
+            if reasons:
+                start = opening if opening == THINK[0] or reasoning.startswith("\n") else opening + "\n"
+                return lead_in.partition(opening)[0], start + reasoning + closing * bool(closed) + answer
+            if lead_in.rstrip().endswith(opening):
+                return lead_in + (f"\n{closing}\n\n" if opening == THINK[0] else closing), prefill
+    return lead_in, prefill
 
 
 def _channel_parts(reply: str, start: int) -> Iterator[Part]:

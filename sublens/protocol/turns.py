@@ -48,7 +48,8 @@ class RecordedTurn:
     @property
     def reply(self) -> str:
         """Returns the model's answer. It is empty if the turn ended while the model was reasoning."""
-        return self._part_of_output("answer")
+        answer = self._part_of_output("answer")
+        return self.done.answer or "" if self.done and self.done.stop else answer
 
     @property
     def reasoning(self) -> str:
@@ -218,8 +219,9 @@ class Lineage:
     def remember(self, request: Chat, turn: str, done: Done) -> None:
         """Notes a finished turn, under both its whole reply and its answer, since a client may send back either."""
         for reply in {done.text, done.text if done.answer is None else done.answer}:
-            exchange = [Message(role="user", content=request.text), Message(role="assistant", content=reply)]
-            self._turns[_digest(request.history + exchange)] = turn
+            sent = (request.messages or [Message(role="user", content=request.text)])[request.system is not None :]
+            replies = [] if request.written == "read" else [Message(role="assistant", content=reply)]
+            self._turns[_digest(sent + replies)] = turn
         while len(self._turns) > _REMEMBERED_TURNS:
             del self._turns[next(iter(self._turns))]
 

@@ -144,7 +144,19 @@ export interface Status {
  */
 export interface User {
   type: "user";
+  /**
+   * What the user wrote. If the turn has several messages, this is the first of them that is the user's.
+   */
   text: string;
+  /**
+   * All of a written conversation, which the frames' `message` indexes. Such a turn has no `history`.
+   */
+  messages?: Message[] | null;
+  tools?: {}[] | null;
+  /**
+   * What questions take as the reply's first token: that of the last written reply, or the one after a prefill.
+   */
+  reply_start?: number | null;
   /**
    * This turn's id. Turns without one follow each other in file order.
    */
@@ -171,7 +183,7 @@ export interface User {
    */
   baseline?: string | null;
   /**
-   * What limits this turn's edits, in plain words.
+   * What could not be read, what the template left out, and what limits the edits, in plain words.
    */
   notes?: string[] | null;
   /**
@@ -179,9 +191,37 @@ export interface User {
    */
   scripted?: boolean | null;
 }
+/**
+ * Only a written conversation may have the role `tool`, or any field but `role` and `content`.
+ */
 export interface Message {
-  role: "system" | "user" | "assistant";
+  role: "system" | "user" | "assistant" | "tool";
   content: string;
+  /**
+   * What the assistant wrote before its answer.
+   */
+  reasoning?: string | null;
+  tool_calls?: ToolCall[] | null;
+  /**
+   * For a tool's result: the call that it answers.
+   */
+  tool_call_id?: string | null;
+  /**
+   * For a tool's result: the tool that gave it.
+   */
+  tool_name?: string | null;
+  /**
+   * The parts of the original message that are no text, such as "an image". The turn's notes name them.
+   */
+  unread?: string[] | null;
+}
+export interface ToolCall {
+  name: string;
+  /**
+   * The arguments as JSON text.
+   */
+  arguments?: string;
+  id?: string | null;
 }
 export interface Settings {
   max_tokens: number;
@@ -203,6 +243,16 @@ export interface Settings {
    */
   vocabulary?: ("english" | "words" | "tokens") | null;
   interventions?: Intervention[] | null;
+  /**
+   * Whether a written conversation was read whole, or replied to.
+   */
+  written?: ("read" | "reply") | null;
+  prefill?: string | null;
+  stop?: string[] | null;
+  /**
+   * False if the frames were left without words. Absent means true.
+   */
+  readout?: boolean | null;
 }
 /**
  * An edit of the residual stream. In a `user` event, every default has been filled in.
@@ -305,11 +355,27 @@ export interface Frame {
    */
   bytes?: string | null;
   /**
-   * True for a token that is no part of the user's message: role markers, the system prompt.
+   * True for a token that no message of the turn holds: role markers, and the system prompt of a typed chat.
    */
   template?: boolean | null;
   /**
-   * True for a token of the reply that is part of the model's reasoning, not of its answer.
+   * The role of the token's message. Raw text has none.
+   */
+  role?: ("system" | "user" | "assistant" | "tool") | null;
+  /**
+   * The index of that message in the whole conversation. Markers count with the message that they open or close.
+   */
+  message?: number | null;
+  /**
+   * For an assistant's token: the natural logarithm of the probability that the model gave it, at temperature 1.
+   */
+  logprob?: number | null;
+  /**
+   * True for a token of the reply that was given as `prefill`.
+   */
+  prefilled?: boolean | null;
+  /**
+   * True for an assistant's token that is part of its reasoning, not of its answer.
    */
   reasoning?: boolean | null;
   thoughts: Thought[];
@@ -393,6 +459,10 @@ export interface Done {
    */
   reasoning?: string | null;
   reason?: ("stop" | "length" | "cancelled" | "error") | null;
+  /**
+   * The stop string that ended the reply. `text` holds it, and `answer` ends before it.
+   */
+  stop?: string | null;
   timings?: Timings | null;
   path?: ("plain" | "compiled") | null;
 }
@@ -756,6 +826,34 @@ export interface Chat {
    * Raw text in place of `messages`.
    */
   prompt?: string | null;
+  /**
+   * The text of a file of conversations, in place of `messages`. By default its conversation is read whole.
+   */
+  file?: string | null;
+  /**
+   * Which conversation of `file` is meant, if it holds several.
+   */
+  line?: number | null;
+  /**
+   * Lets `messages` hold any roles in any order. `read` gives a frame for every token, and no reply.
+   */
+  written?: ("read" | "reply") | null;
+  /**
+   * The functions that a written conversation offers the model.
+   */
+  tools?: {}[] | null;
+  /**
+   * The start of the answer. If it starts with `<think>`, it is the start of the reasoning.
+   */
+  prefill?: string | null;
+  /**
+   * The reply ends once its answer holds any of these.
+   */
+  stop?: string[] | null;
+  /**
+   * If false, the lens does no work and frames have no words. The turn can still be asked about.
+   */
+  readout?: boolean;
   /**
    * The most tokens in the reply. If it is left out, the answer gets 220, and reasoning has room of its own.
    */
