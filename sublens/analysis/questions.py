@@ -4,6 +4,7 @@ import time
 from contextlib import closing
 from functools import cached_property
 
+from sublens.analysis.attribution import explain
 from sublens.analysis.effects import Effects
 from sublens.analysis.rereading import Rereader
 from sublens.analysis.sweeps import sweep
@@ -14,7 +15,7 @@ from sublens.engine.engine import Engine
 from sublens.engine.scheduler import Cancelled, Task
 from sublens.protocol.answers import Answered
 from sublens.protocol.events import Status
-from sublens.protocol.questions import Ask, AskEffect, AskRead, AskSweep, AskTerrain, AskWatch, Source
+from sublens.protocol.questions import Ask, AskEffect, AskRead, AskSweep, AskTerrain, AskWatch, AskWhy, Source
 from sublens.protocol.record import Record
 
 _STATUS_EVERY_S = 0.1
@@ -49,7 +50,7 @@ class Questions:
         else:
             yield Answered(ask=ask.ask, reason="complete")
 
-    def _task(self, ask: AskRead | AskWatch | AskEffect | AskSweep) -> tuple[str, Task[None]]:
+    def _task(self, ask: AskRead | AskWatch | AskEffect | AskSweep | AskWhy) -> tuple[str, Task[None]]:
         turn = self._find(ask.turn, ask.source)
         match ask:
             case AskRead():
@@ -60,6 +61,8 @@ class Questions:
                 return "Running the controls", self._effects.measure(ask, turn)
             case AskSweep():
                 return "Sweeping the edit", sweep(self._engine, ask, turn)
+            case AskWhy():
+                return "Tracing the token's causes", explain(self._engine, ask, turn)
 
     def _find(self, name: str, given: Source | None) -> PastTurn:
         model = self._engine.model

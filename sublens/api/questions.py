@@ -8,11 +8,12 @@ from sublens.common.errors import SublensError
 from sublens.protocol.answers import Effect, ReadRow, Sweep
 from sublens.protocol.checks import MAX_WATCHED_WORDS, checked, checked_words
 from sublens.protocol.events import Frame
-from sublens.protocol.questions import Ask, AskEffect, AskRead, AskSweep, AskWatch
+from sublens.protocol.questions import Ask, AskEffect, AskRead, AskSweep, AskWatch, AskWhy
 from sublens.protocol.record import Intervention, LensName, Track, VocabularyName
 from sublens.protocol.turns import Layers, RecordedTurn
+from sublens.protocol.why import Why
 
-Result = TypeVar("Result", Effect, Sweep)
+Result = TypeVar("Result", Effect, Sweep, Why)
 
 
 class View(TypedDict, total=False):
@@ -90,7 +91,14 @@ class Questions:
         ]
         return self._measure(question, fitting)
 
-    def _measure(self, question: AskEffect | AskSweep, recorded: list[Result]) -> Result:
+    def why(self, pos: int | None, removals: int | None = None) -> Why:
+        counted = {} if removals is None else {"removals": removals}
+        question = self._question(AskWhy, pos=pos, vocabulary=self._turn.vocabulary, **counted)
+        whys = self._turn.whys()
+        wanted = source_of(self._turn).reply - 1 if whys and pos is None else pos
+        return self._measure(question, [why for why in whys if why.pos == wanted])
+
+    def _measure(self, question: AskEffect | AskSweep | AskWhy, recorded: list[Result]) -> Result:
         """Asks the model if there is one, since a recorded result does not say which settings were defaults."""
         if recorded and not self._has_model:
             return recorded[-1]

@@ -15,6 +15,7 @@ from sublens.protocol.events import Frame
 from sublens.protocol.peaks import Peak
 from sublens.protocol.record import Intervention, VocabularyName
 from sublens.protocol.turns import RecordedTurn
+from sublens.protocol.why import WHY, cause_rows
 from sublens.protocol.wording import describe_split, describe_tracked
 
 if TYPE_CHECKING:
@@ -166,6 +167,17 @@ class TurnTables:
         """Returns the answer's probability after `pos`, with the edits confined to each position and band of layers."""
         sweep = self.questions.sweep(answer, interventions=edit_list(edits), pos=pos, from_pos=from_pos, width=width)
         return data_frame(tables.sweep_rows(self.recorded, sweep), tables.SWEEP)
+
+    def why(self, pos: int | None = None, *, removals: int | None = None) -> "DataFrame":
+        """Returns the words behind the token after `pos`, which by default is the reply's first, most helpful first.
+
+        `estimate` is what a gradient says that removing the word would cost, in nats of the token's log-odds. Some
+        words (`removals`, 5) are really removed, and have `measured`. `attrs["notes"]` says what was left out.
+        """
+        why = self.questions.why(pos, removals)
+        table = data_frame(cause_rows(why), WHY).astype(dict.fromkeys(("measured", "random_min", "random_max"), float))
+        table.attrs = {"pos": why.pos, "token": why.token, "p": why.p, "notes": why.notes or []}
+        return table
 
     def _pair(self) -> tuple[RecordedTurn, RecordedTurn]:
         if pair := pair_of(self.recorded):

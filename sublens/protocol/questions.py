@@ -105,6 +105,7 @@ class AskWhy(_AboutTurn):
     """The position whose next token is explained. By default the prompt's last, which gives the reply's first token."""
     removals: int = Field(default=5, ge=0, le=MAX_REMOVALS)
     """How many of the strongest words are really removed."""
+    vocabulary: VocabularyName = "english"
 
 
 class _AboutCell(_AboutTurn):

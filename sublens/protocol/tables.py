@@ -12,11 +12,12 @@ from sublens.protocol.answers import Effect, Reading, ReadRow, Sweep, Watched
 from sublens.protocol.events import Frame
 from sublens.protocol.record import Record, Top, Track
 from sublens.protocol.turns import RecordedTurn, Recording, token_of
+from sublens.protocol.why import WHY, cause_rows
 from sublens.protocol.wording import describe_edits, describe_tracked
 
 Cell = str | int | float | None
 Row = dict[str, Cell]
-TableName = Literal["readings", "effects", "sweeps", "turns"]
+TableName = Literal["readings", "effects", "sweeps", "whys", "turns"]
 
 _ROWS_AT_ONCE = 1000
 PLACE = ("phase", "pos", "token", "template")
@@ -136,6 +137,14 @@ def _sweeps(turns: Iterable[RecordedTurn]) -> Iterator[Row]:
         yield from _latest(rows, ("edits", "answer", "answer_pos", "pos", "first_layer", "last_layer", "whole"))
 
 
+def _whys(turns: Iterable[RecordedTurn]) -> Iterator[Row]:
+    for turn in turns:
+        for why in {why.pos: why for why in turn.whys()}.values():
+            cells = (turn.number, describe_edits(turn.edits), why.pos, why.token, why.p)
+            shared: Row = dict(zip(_EXPLAINED, cells, strict=True))
+            yield from (shared | row | {"said": int(bool(row["said"]))} for row in cause_rows(why))
+
+
 def _turns(turns: Iterable[RecordedTurn]) -> Iterator[Row]:
     for turn in turns:
         settings = turn.user.settings.model_dump(include=set(_SETTINGS)) if turn.user.settings else {}
@@ -164,10 +173,12 @@ class Table(NamedTuple):
 _SETTINGS = ("raw", "system", "thinking", "max_tokens", "temperature", "top_p", "seed")
 _READING = ("word", "layer", "p", "rank", "order", "kind", "lens", "vocabulary", "tracked", "edits")
 _EFFECT = ("pos", "run", "control", "kind", "word", "tracked", "p", "order", "loss", "verdict", "message")
+_EXPLAINED = ("turn", "edits", "answer_pos", "answer", "answer_p")
 TABLES: dict[TableName, Table] = {
     "readings": Table(("turn", "frame", *PLACE, *_READING), _readings),
     "effects": Table(("turn", "edits", *_EFFECT), _effects),
     "sweeps": Table(("turn", "edits", *SWEEP), _sweeps),
+    "whys": Table((*_EXPLAINED, *WHY), _whys),
     "turns": Table(
         ("turn", "follows", "reruns", "text", "reply", "reason", "edits", *_SETTINGS, "model", "lens", "reasoning"),
         _turns,

@@ -31,5 +31,6 @@ REQUESTS = {
     "watch": {"type": "watch", "words": ["Paris", "spiders"]} | _LENS,
     "effect": {"type": "effect", "pos": 2, "answers": ["Rome"], "controls": 2} | _TURN,
     "sweep": {"type": "sweep", "answer": "Rome", "interventions": EDITS, "pos": 2, "from_pos": 1, "width": 1} | _TURN,
+    "why": {"type": "why", "pos": 2, "removals": 2, "vocabulary": "words"} | _TURN,
     "terrain": {"type": "terrain", "ask": "a"},
 }

@@ -1031,6 +1031,7 @@ export interface AskWhy {
    * How many of the strongest words are really removed.
    */
   removals?: number;
+  vocabulary?: "english" | "words" | "tokens";
 }
 /**
  * Answered by a `decomposition` event.
