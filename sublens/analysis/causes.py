@@ -91,5 +91,5 @@ def _head_rows(engine: Engine, ids: list[int]) -> torch.Tensor:
 
 
 def _at_layer(engine: Engine, rows: torch.Tensor, layer: int) -> torch.Tensor:
-    matrix = engine.editor.directions._lens.matrix(layer)
+    matrix = engine.editor.directions._lens.matrix(layer)  # noqa: SLF001
     return rows if matrix is None else transposed_linear(rows, matrix)
