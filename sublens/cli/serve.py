@@ -32,15 +32,23 @@ def serve(
     port: Port = 8765,
     token: Token = None,
     browser: Annotated[bool, Option(help="Open the page, when run from a terminal.")] = True,
+    record: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Keep the endpoint's conversations in this folder, and show them live on the page."),
+    ] = None,
 ) -> None:
-    """Chat with a model in the browser and watch its readouts."""
+    """Chat with a model, in the browser or from any OpenAI client, and watch its readouts."""
     from sublens.common.progress import ProgressBar
     from sublens.server.app import serve_until_stopped
     from sublens.server.listening import listen
+    from sublens.server.recorder import Recorder
     from sublens.server.worker import Worker
 
+    recorder = None if record is None else Recorder(record)
     listener = listen(host, port, token)
     print_addresses("Sublens is at", listener)
+    kept = f", and their conversations are recorded in {recorder.folder}" if recorder else ""
+    print(f"OpenAI clients connect to {listener.api_url}{kept}", flush=True)
     if browser and sys.stdout.isatty():
         _open_in_browser(listener.url)
 
@@ -59,7 +67,7 @@ def serve(
         print(f"Ready: {hello.model} on {hello.device} in {hello.dtype}, reading layers {hello.layers}", flush=True)
         return engine
 
-    serve_until_stopped(Worker(load), listener)
+    serve_until_stopped(Worker(load), listener, recorder)
 
 
 def replay(

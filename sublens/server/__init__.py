@@ -1,1 +1,1 @@
-"""Serves the page and the socket. It passes events along and never touches a tensor."""
+"""Serves the page, the sockets and the OpenAI endpoint. It passes events along and never touches a tensor."""

@@ -13,6 +13,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocket
 
 from sublens.common.errors import SublensError
+from sublens.server.api_errors import ApiError, is_api_path
 from sublens.server.socket import refuse_socket
 
 LOOPBACK = {"localhost", "127.0.0.1", "::1"}
@@ -51,6 +52,8 @@ class SameSiteOnly:
         refusal = self._refusal(Headers(scope=scope))
         if refusal is None:
             await self._app(scope, receive, send)
+        elif is_api_path(scope["path"]):
+            await ApiError(403, refusal).response()(scope, receive, send)
         else:
             await PlainTextResponse(refusal, status_code=403)(scope, receive, send)
 
@@ -136,6 +139,8 @@ def _other_parameters(connection: HTTPConnection) -> list[tuple[str, str]]:
 
 def _refusal(reason: str, is_browsing: bool, connection: HTTPConnection) -> Response:
     headers = {"WWW-Authenticate": "Bearer"}
+    if is_api_path(connection.scope["path"]):
+        return ApiError(401, f"{reason} Send the token as the API key.", code="invalid_api_key").response(headers)
     if is_browsing:
         # A form replaces the address's whole query, so it has to carry ?replay= along.
         field = '<input type="hidden" name="{}" value="{}">'

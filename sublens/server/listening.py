@@ -12,6 +12,7 @@ import psutil
 
 from sublens.common.errors import SublensError
 from sublens.server.access import check_token, new_token
+from sublens.server.api_errors import API_PREFIX
 from sublens.server.socket import MAX_SOCKETS
 
 # Containers, virtual machines and tunnels, as Linux, macOS and Windows name them. A phone is seldom on one.
@@ -30,6 +31,11 @@ class Listener:
     def url(self) -> str:
         """Returns the address for a browser on this machine."""
         return self._url_at("localhost" if self.host == "127.0.0.1" or self._is_everywhere else self.host)
+
+    @property
+    def api_url(self) -> str:
+        """Returns the base address for an OpenAI client on this machine."""
+        return self.url.partition("/?")[0] + API_PREFIX
 
     @property
     def network_urls(self) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""The one thread that loads and runs the model, and each socket's queue of requests as that thread sees it."""
+"""Loads and runs the model on one thread, which serves the requests of every socket and of the endpoint."""
 
 import threading
 import time
@@ -28,7 +28,7 @@ _IDLE_POLL_S = 0.25  # To notice that compiling has ended, and on Windows that C
 
 @dataclass
 class Pending:
-    """A request that a socket has sent and has not yet been fully answered."""
+    """Holds a request that a client has sent and that is not yet fully answered."""
 
     request: Chat | Ask
     cancel: threading.Event = field(default_factory=threading.Event)
@@ -39,7 +39,9 @@ class Pending:
 
 
 class Client:
-    """One socket: what it has asked for, and how far behind it is in reading the answers."""
+    """Tracks what one connection has asked for, and how far behind it is in reading the answers."""
+
+    prepares_next_turn = True
 
     def __init__(self, deliver: Callable[[str], object]) -> None:
         self._deliver = deliver
@@ -64,6 +66,9 @@ class Client:
     def send(self, event: Record) -> None:
         with self._count_lock:
             self.unsent += 1
+        self._pass_on(event)
+
+    def _pass_on(self, event: Record) -> None:
         self._deliver(event.to_json())
 
     def mark_sent(self) -> None:
@@ -106,13 +111,10 @@ class Client:
                 self._finished = (request, event.text) if event.reason in ("stop", "length") else None
             self.send(event)
         if job.error:
-            error = Error(message=str(job.error), ask=None if isinstance(request, Chat) else request.ask)
-            if isinstance(job.error, NotOneTokenError):
-                error.word, error.choices = job.error.word, job.error.choices
-            self.send(error)
+            self._refuse(request, job.error)
         if job.finished:
             self.pending.popleft()
-            if self._finished:  # After a question too, which has dropped that job.
+            if self._finished and self.prepares_next_turn:  # After a question too, which has dropped that job.
                 self.idle_job = engine.anticipate(*self._finished)
 
     def abandon(self) -> None:
@@ -122,6 +124,12 @@ class Client:
             if job := self.pending.popleft().job:
                 job.close()
 
+    def _refuse(self, request: Chat | Ask, cause: Exception) -> None:
+        error = Error(message=str(cause), ask=None if isinstance(request, Chat) else request.ask)
+        if isinstance(cause, NotOneTokenError):
+            error.word, error.choices = cause.word, cause.choices
+        self.send(error)
+
     def _drop_idle_job(self) -> None:
         if self.idle_job is not None:
             self.idle_job.close()
@@ -129,7 +137,7 @@ class Client:
 
 
 class Worker:
-    """Hands the sockets' requests to the engine's scheduler, and their events back to them."""
+    """Hands the clients' requests to the engine's scheduler, and their events back to them."""
 
     def __init__(self, load: Callable[[Progress], "Engine"]) -> None:
         self._load = load
@@ -138,11 +146,13 @@ class Worker:
         self._clients: list[Client] = []
         self._greeting: list[Record] = []
         self.status = Status(stage="loading", message="Starting")
+        self.engine: Engine | None = None
+        """Is set once the model is loaded. Other threads may only read what it says about the model."""
 
     def run(self) -> None:
         """Serves until it is interrupted. If it fails, every socket is told why first."""
         try:
-            engine = self._load(self._report)
+            engine = self.engine = self._load(self._report)
             self._announce(engine.readiness(), engine.hello)
             while True:
                 self._step(engine)

@@ -29,7 +29,7 @@ def web():
     return TestClient(create_app(worker, "0.0.0.0", TOKEN), base_url="http://teacher.local:8765")
 
 
-@pytest.mark.parametrize("path", ["/", "/demo/rome.json", "/healthz/../demo/rome.json", "/nothing"])
+@pytest.mark.parametrize("path", ["/", "/demo/rome.json", "/healthz/../demo/rome.json", "/nothing", "/v1/models"])
 @pytest.mark.parametrize(
     ("offer", "words"),
     [
@@ -82,8 +82,25 @@ def test_another_sites_page_is_refused_even_with_the_token(web):
     assert web.get("/", headers=BEARER | {"Origin": "http://elsewhere.example"}).status_code == 403
 
 
-def test_a_page_without_the_token_is_told_so_on_its_socket(web):
-    with web.websocket_connect("ws://teacher.local/ws", headers={"Origin": "http://teacher.local"}) as connection:
+@pytest.mark.parametrize(
+    ("headers", "status", "kind"),
+    [
+        ({}, 401, "authentication_error"),
+        ({"Authorization": "Bearer sk-anything"}, 401, "authentication_error"),
+        (BEARER | {"Origin": "http://elsewhere.example", "Content-Type": "text/plain"}, 403, "permission_error"),
+        (BEARER, 503, "server_error"),
+    ],
+)
+def test_the_token_is_the_endpoints_api_key(web, headers, status, kind):
+    request = {"model": "m", "messages": [{"role": "user", "content": "a"}]}
+    response = web.post("/v1/chat/completions", json=request, headers=headers)
+    assert (response.status_code, response.json()["error"]["type"]) == (status, kind)
+    assert ("private/model" in response.text) == (status == 503)
+
+
+@pytest.mark.parametrize("path", ["ws", "recordings"])
+def test_a_page_without_the_token_is_told_so_on_its_socket(web, path):
+    with web.websocket_connect(f"ws://teacher.local/{path}", headers={"Origin": "http://teacher.local"}) as connection:
         assert "needs its token" in connection.receive_json()["message"]
         with pytest.raises(WebSocketDisconnect):
             connection.receive_json()

@@ -3,7 +3,6 @@
 import json
 import queue
 import threading
-import time
 from contextlib import suppress
 
 import pytest
@@ -14,6 +13,7 @@ from sublens.protocol.requests import Chat
 from sublens.server import worker as limits
 from sublens.server.app import create_app
 from sublens.server.worker import MAX_PAUSED_CACHES, MAX_WAITING_REQUESTS, Client, Worker
+from tests.server.serving import wait_until
 from tests.support.engines import tiny_engine
 from tests.support.turns import assert_same_frames, chat, run
 
@@ -84,13 +84,6 @@ def drain(worker, client, inbox):
         client.mark_sent()
         worker.wake()
     return events
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def test_the_page_answers_while_the_model_loads_and_while_it_is_busy(rig):
