@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 
-from sublens.common.errors import ContextLengthError, SublensError
+from sublens.common.errors import SublensError
 from sublens.protocol.events import Done, Error, Frame, Hello, Message, ToolCall, User
 from sublens.protocol.questions import Ask
 from sublens.protocol.record import Record
@@ -35,7 +35,7 @@ class _EndpointClient(Client):
             self._loop.call_soon_threadsafe(self.inbox.put_nowait, event)
 
     def _refuse(self, request: Chat | Ask, cause: Exception) -> None:
-        if isinstance(cause, ContextLengthError):
+        if "the model's context holds" in str(cause):
             self._pass_on(ApiError(400, str(cause), code="context_length_exceeded", param="messages"))
         else:  # The engine words a failure of its own from the exception that caused it.
             is_ours = not isinstance(cause.__cause__ or cause, SublensError)

@@ -37,7 +37,7 @@ def endless(served, monkeypatch):
 def test_the_model_is_listed(served):
     assert [model.id for model in served.client.models.list()] == [served.model]
     assert served.client.models.retrieve(served.model).id == served.model
-    with pytest.raises(openai.NotFoundError, match="model_not_found"):
+    with pytest.raises(openai.NotFoundError, match="not served here"):
         served.client.models.retrieve("some/other")
 
 
@@ -224,7 +224,7 @@ def test_a_client_that_stalls_pauses_only_itself_counts_as_open_and_loses_nothin
 
 def test_eight_clients_share_passes_and_reuse_their_caches(served, endless):
     def talk(number):
-        question = f"Pupil {number} asks where rivers run. " * 3
+        question = f"Pupil {number} asks where rivers run. " * 10
         first = served.create(question, max_tokens=60, seed=number)
         return first, served.create(conversation(question, first.choices[0].message.content, "And?"), max_tokens=2)
 
