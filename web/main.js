@@ -31,6 +31,8 @@ import { terrainView } from "./views/terrain.js";
 import { timelineView } from "./views/timeline.js";
 import { transcriptView } from "./views/transcript.js";
 import { transportView } from "./views/transport.js";
+import { warmUpView } from "./views/warm-up.js";
+import { whyView } from "./views/why.js";
 import { wordsView } from "./views/words.js";
 
 /** @typedef {{store: Store, player: Player, chat: Chat, asker: Asker, recordings: Recordings}} App */
@@ -59,9 +61,11 @@ const VIEWS = [
   wordsView,
   ribbonView,
   placeholderView,
+  warmUpView,
   timelineView,
   cloudView,
   onDemand("edit-form", editorView, ({ state }) => state.draft !== null),
+  onDemand("why", whyView),
   onDemand("paths", pathsView),
   onDemand("grid", gridView),
   onDemand("compare", compareView),

@@ -3,6 +3,8 @@ import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { test } from "node:test";
 import { pairOf, partingOf, shiftsOf } from "../../web/state/comparison.js";
+import { conceptsIn, membersOf, nameOf } from "../../web/state/concepts.js";
+import { highlightsOf } from "../../web/state/highlights.js";
 import { rerunRequest } from "../../web/state/request.js";
 import { instrumentDifference, Session, sameInstrument } from "../../web/state/session.js";
 import { DEFAULT_SETTINGS } from "../../web/state/store.js";
@@ -15,7 +17,10 @@ function eventsOf({ prompt, reply = [], settings, reason = "stop", ...user }) {
   const frames = [...prompt, ...reply].map((token, pos) => {
     const { text, thoughts = {}, ...fields } = typeof token === "string" ? { text: token } : token;
     const phase = pos < prompt.length ? { phase: "reading", tok: text } : { phase: "thinking", out: text };
-    const words = Object.entries(thoughts).map(([w, p]) => ({ w, p, d: 0, prof: [[0, p]] }));
+    const words = Object.entries(thoughts).map(([w, reading]) => {
+      const [p, score, background] = [reading].flat();
+      return { w, p, score, background, d: 0, prof: [[0, p]] };
+    });
     return { type: "frame", pos, id: text.codePointAt(text.length - 1) ?? 0, thoughts: words, ...phase, ...fields };
   });
   const opening = { type: "user", text: "", settings: { ...CASES.settings, ...settings }, ...user };
@@ -72,4 +77,19 @@ test("a quick lens is known by its recipe", () => {
     const hellos = lenses.map((one) => ({ ...CASES.hello, lens: { source: "quick", kind: "quick", ...one } }));
     assert.deepEqual(instrumentDifference(...hellos, "main") ?? null, difference);
   }
+});
+
+for (const { name, expected, ...given } of CASES.unspoken) {
+  test(`unspoken: ${name}`, () => {
+    const { turn, lensView } = open(given);
+    const found = highlightsOf(lensView, turn).unspoken.map(({ thought, position }) => [thought.w, position.frame.pos]);
+    assert.deepEqual(found, expected.slice(0, 4));
+  });
+}
+
+test("concepts", () => {
+  for (const { text, name, members } of CASES.concepts)
+    assert.deepEqual([nameOf(text), membersOf(text)], [name, members]);
+  const typed = ["New York", 'odd={"1,000", "}", b}', "北京"];
+  assert.deepEqual(conceptsIn(` ${typed[0]}, ${typed[1]}，${typed[2]},`), typed);
 });

@@ -4,6 +4,7 @@ import { readFileSync } from "node:fs";
 import { test } from "node:test";
 import { partingOf, shiftsOf, sweepMap } from "../../web/state/comparison.js";
 import { editsOf } from "../../web/state/edits.js";
+import { tellingMoment } from "../../web/state/highlights.js";
 import { throughLayers, throughTokens } from "../../web/state/paths.js";
 import { missingReading, sourceOf } from "../../web/state/questions.js";
 import { textOf } from "../../web/state/reasoning.js";
@@ -13,6 +14,7 @@ import { Session, sameInstrument } from "../../web/state/session.js";
 import { DEFAULT_SETTINGS } from "../../web/state/store.js";
 import { isUnspoken, tagOf } from "../../web/state/tags.js";
 import { DEFAULT_VIEW, openingView, readView, spellView } from "../../web/state/view-state.js";
+import { checkOf, keyTokenOf, leadingCause, probabilityAfter, sharesOf, shownCauses } from "../../web/state/why.js";
 import { editName } from "../../web/views/format.js";
 
 const HELLO = {
@@ -225,4 +227,74 @@ test("a stored swap that does not say how it ran is named and asked about as goi
 test("a quantised model is not the same as the one that it was made from", () => {
   assert.ok(sameInstrument(HELLO, { ...HELLO }));
   assert.ok(!sameInstrument(HELLO, { ...HELLO, quantization: "nf4" }));
+});
+
+test("a phrase peaks at its best rank, and has no probability at any depth", () => {
+  const track = { p: [null, null, null, null], rank: [50, 2, 7, 1], score: [1, 5, 3, 9] };
+  const rows = [{ pos: 0, watch: { "New York": track } }];
+  const watched = { type: "watched", turn: "a", lens: "main", layers: [0, 1, 2, 3], spellings: [], rows };
+  const session = Session.from([HELLO, ...turn(["Hi"], []), watched]);
+  const peaks = ["shown", "all"].map((depth) => {
+    const { layer, p, score } = throughTokens(
+      session.lensView("main", "english"),
+      session.positions,
+      "New York",
+      depth,
+    ).peak;
+    return [layer, p, score];
+  });
+  assert.deepEqual(peaks, [
+    [2, null, 3],
+    [1, null, 5],
+  ]);
+});
+
+test("the telling moment is an unspoken word's, or else a plan's, or else the prompt's end", () => {
+  const holding = (text, w) => ({ text, thoughts: [{ w, p: 0.5, score: 6, d: 0, prof: [[0, 0.5]] }] });
+  const moments = [
+    [holding("a", "eight"), holding("b", "spider"), "c"],
+    [holding("a", "eight"), "b", "c"],
+    ["a", "b", "c"],
+  ].map((message) => {
+    const session = Session.from([HELLO, ...turn(message, [" eight", "."])]);
+    return tellingMoment(session.lensView("main", "english"), session.turns[0]).step;
+  });
+  assert.deepEqual(moments, [1, 0, 2]);
+});
+
+test("the token to ask about is the answer's first new content word", () => {
+  const keyOf = (reply) => keyTokenOf(Session.from([HELLO, ...turn(["Spider", " legs", "?"], reply)]).turns[0]).text;
+  assert.equal(keyOf(["A", " spider", " has", " ", "8", " legs"]), "8");
+  assert.equal(keyOf(["<think>", "Hmm", "</think>", " Eight"]), " Eight");
+  assert.equal(keyOf(["The", " legs"]), "The");
+});
+
+test("a why is told by the unsaid word whose removal really costs most", () => {
+  const causes = [
+    { word: "said", said: true, estimate: 5, measured: 4, random: [0.1] },
+    { word: "noise", said: false, estimate: 3, measured: 0.3, random: [-0.2] },
+    { word: "wrong", said: false, estimate: 2, measured: -1, random: [0.1] },
+    { word: "real", said: false, estimate: 1, measured: 0.9, random: [0.1] },
+    { word: "against", said: false, estimate: -0.1 },
+  ];
+  assert.deepEqual(causes.map(checkOf), ["confirmed", "like random", "reversed", "confirmed", "unchecked"]);
+  assert.equal(leadingCause({ causes }).word, "real");
+  assert.deepEqual(
+    shownCauses({ causes }, 3).map(({ word }) => word),
+    ["said", "real", "against"],
+  );
+  assert.equal(probabilityAfter({ p: 0.8 }, Math.log(4)).toFixed(6), "0.500000");
+  const cells = [
+    [1, 0, -3],
+    [1, 2, 1],
+    [2, 0, -2],
+    [3, 0, 1],
+  ];
+  assert.deepEqual(
+    [...sharesOf({ estimate: -3, cells }, "pos")],
+    [
+      [1, 0.5],
+      [2, 0.5],
+    ],
+  );
 });

@@ -126,6 +126,27 @@ def test_a_held_reply_shows_nowhere_even_without_highlights(new_page, site):
     expect(page.locator(".reply")).to_be_visible()
 
 
+def test_a_held_reply_shows_neither_in_compare_nor_in_paths(new_page, site):
+    page = new_page()
+    page.add_init_script("localStorage['sublens.preferences'] = '{\"holdReply\": true}'")
+    page.goto(f"{site.url}?replay=demo/swap.json#frame=30")
+    expect(page.locator("#to-parting")).to_have_text("The runs have not parted so far.")
+    assert "Rome" not in page.locator("#runs").inner_text()
+    expect(page.locator("#effect")).to_be_hidden()
+    page.keyboard.press("End")
+    expect(page.locator("#replies")).to_contain_text("Rome")
+    expect(page.locator("#effect")).to_be_visible()
+
+    events = turn(["Say"], [" the", " secret"])
+    for frame in events[1:-1]:
+        frame["watch"] = {"key": {"p": [0.1] * 9, "rank": [1 if frame.get("out") == " secret" else 50] * 9}}
+    page.goto(f"{site.publish([HELLO, *events])}#frame=8&view=paths&pin=key")
+    expect(page.locator("#landmarks")).to_contain_text("peaks")
+    expect(page.locator("#paths")).not_to_contain_text("secret")
+    page.keyboard.press("End")
+    expect(page.locator("#landmarks")).to_contain_text("secret")
+
+
 def test_a_turn_shows_how_it_was_read_and_is_regenerated_that_way(scripted):
     page, server = scripted()
     first, second = first_turn(), turn(["Once"], [" upon"], name="two", parent="one")

@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from tests.page.driving import button, say
+from tests.page.driving import answered, button, say
 from tests.page.story import ASKABLE, first_turn
 
 REFUSALS = [
@@ -49,3 +49,26 @@ def test_each_refusal_is_worded_by_the_form_and_sends_nothing(scripted):
 
     run("steer", {"Strength": "−0,5", "First layer": "7", "Last layer": "12"})
     assert server.request()["interventions"] == [{"op": "steer", "word": "spider", "strength": -0.5, "layers": [8, 11]}]
+
+
+def test_an_edit_of_the_strongest_directions_or_of_a_vector_needs_no_word(scripted):
+    page, server = scripted(greet=False)
+    server.greet(ASKABLE)
+    vector = {"op": "steer", "word": "probe", "vector": [[1, 0], [0, 1]], "layers": [8, 20]}
+    events = first_turn()
+    events[0]["settings"] = events[0]["settings"] | {"interventions": [vector]}
+    say(page, "Which animal spins webs?")
+    server.answer(events)
+    server.send(answered(server.request()))
+
+    page.get_by_title("Change this edit").click()
+    page.get_by_label("Strength").fill("2")
+    page.keyboard.press("Enter")
+    assert server.request()["interventions"] == [vector | {"strength": 2}]
+    server.send({"type": "error", "message": "Not now."})
+
+    button(page, "Inject a word").click()
+    page.get_by_label("Kind of edit").select_option("top")
+    page.get_by_label("How many directions").fill("5")
+    page.keyboard.press("Enter")
+    assert server.request()["interventions"] == [vector, {"op": "ablate", "word": "top 5", "top": 5}]

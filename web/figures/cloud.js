@@ -6,11 +6,12 @@
 /** @import { Kind, Subject } from "./figure.js" */
 /** @import { Block } from "./paper.js" */
 import { missingReading } from "../state/questions.js";
-import { emphasis, onlyIn } from "../state/readout.js";
+import { emphasis, onlyIn, peakLayer } from "../state/readout.js";
 import { shownThoughts, tagOf } from "../state/tags.js";
 import { palette } from "../views/canvas.js";
 import { geometryOf, layOut } from "../views/cloud-layout.js";
 import { absenceLabel, phaseOf, tagLabel } from "../views/format.js";
+import { inkName } from "../views/threads.js";
 import { lensName, placeColumns, provenance, quotedToken, tokenSentence, vocabularySentence } from "./caption.js";
 import {
   boxKey,
@@ -80,7 +81,7 @@ export function cloudBlock({ store }, scene, size, others) {
   const { words, note } = layOut(store, scene, geometry, [], null);
   const own = onlyIn(lensView.thoughts(position), others);
   const railOf = (/** @type {number} */ layer) => heights.get(layer) ?? 0;
-  const inks = words.map(({ unspoken }) => colour(unspoken ? "unspoken" : phaseOf(position)));
+  const inks = words.map((placed) => colour(inkName(placed)));
   let labelled = Number.NEGATIVE_INFINITY;
   const rails = [...heights].map(([layer, y]) => {
     if (y - labelled >= LABEL_HEIGHT) labelled = y;
@@ -135,6 +136,7 @@ export function cloudLegend(position, width, only) {
         dotKey(`${p * 100}%${p < 1 ? "" : " at another layer"}`, { fill, opacity: 0.6 }, beadRadius(p)),
       ),
       boxKey("unspoken: a content word that the text never has", { fill: colour("unspoken") }),
+      boxKey("background: the lens shows it for unrelated text too", { fill: colour("muted") }),
       only !== undefined && boxKey(only, onlyStyle()),
     ],
     width,
@@ -154,13 +156,14 @@ export function cloudRows({ store, session }, lensView, position, others) {
       layer,
       p,
       tag,
+      score: layer === peakLayer(thought) ? thought.score : undefined,
       ...only,
     }));
   });
 }
 
 export const HOW_TO_READ =
-  "Each word stands on the layer where it is likeliest, and its size grows with that probability. Horizontal position means nothing.";
+  "Each word stands on the layer where it is likeliest, and its size grows with that probability unless it is background. Horizontal position means nothing.";
 
 /** @type {Kind} */
 export const cloudFigure = {

@@ -3,6 +3,7 @@
 /** @import { Kind, Subject } from "./figure.js" */
 /** @import { Block } from "./paper.js" */
 import { positionAt, sweepMap } from "../state/comparison.js";
+import { nameOf } from "../state/concepts.js";
 import { asRun, editsOf } from "../state/edits.js";
 import { emphasis } from "../state/readout.js";
 import { byId } from "../views/dom.js";
@@ -50,7 +51,7 @@ function answersBlock({ answers }) {
   const rows = answers.map(({ spelling, clean, edited, controls }, row) => {
     const y = (row + 0.5) * rowHeight;
     return [
-      text(left - 14, y + 4, clip(spelling.word, left - 14), { "text-anchor": "end" }),
+      text(left - 14, y + 4, clip(nameOf(spelling.word), left - 14), { "text-anchor": "end" }),
       line(x(clean), y, x(edited), y, { stroke: colour("edit"), "stroke-width": 2, opacity: 0.5 }),
       controls.map((p) => line(x(p), y - 11, x(p), y + 11, styles.control)),
       circle(x(clean), y, 5.5, styles.clean),
@@ -58,7 +59,7 @@ function answersBlock({ answers }) {
       text(right + 16, y + 4, `${finePercent(clean)} → ${finePercent(edited)}`),
     ];
   });
-  const title = text((left + right) / 2, bottom + 32, "probability as the next token", { "text-anchor": "middle" });
+  const title = text((left + right) / 2, bottom + 32, "probability of the answer", { "text-anchor": "middle" });
   const keys = [
     dotKey("unedited", styles.clean, 5.5),
     dotKey("edited", styles.edited, 4.5),
@@ -138,7 +139,7 @@ export const sweepFigure = {
     return {
       width: WIDTH,
       body: stack(map, legend([scaleKey("change in log-odds", fillAt, ticks)], WIDTH)),
-      title: `Where an edit matters for “${sweep.answer.word}” ${positionLabel(turn, sweep.pos)}.`,
+      title: `Where an edit matters for “${nameOf(sweep.answer.word)}” ${positionLabel(turn, sweep.pos)}.`,
       caption: [
         `Each cell confines the edit to one token and one band of layers. Unedited, the probability is ${finePercent(sweep.clean)}.`,
         ...provenance(subject, [main], [], turn, asRun(sweep.interventions)),

@@ -23,7 +23,7 @@ export const GUTTER = 48;
  */
 export function chosenTokens({ store, cursor }) {
   const { span } = store.state;
-  return store.timeline.stops.filter(({ index, turn }) =>
+  return store.revealed.filter(({ index, turn }) =>
     span ? index >= span.first.index && index <= span.last.index : turn === cursor.turn,
   );
 }

@@ -1,7 +1,8 @@
 // What every figure shares: the light theme's colours, lettering that fits, legends and colour scales.
 /** @import { Attributes, Mark, Marks } from "./svg.js" */
-import { emphasis } from "../state/readout.js";
+
 import { textWidth } from "../views/canvas.js";
+import { scaleTicks } from "../views/format.js";
 import { circle, line, moved, rect, svg, text } from "./svg.js";
 
 /** A part of a figure, drawn from its own top left corner. @typedef {{height: number, marks: Marks}} Block */
@@ -150,8 +151,7 @@ export function scaleKey(label, fillAt, ticks) {
   return { width: left + steps * step + 10, marks: [text(0, 4, label), moved(left, 0, bar, labels)] };
 }
 
-/** @type {[share: number, label: string][]} */
-export const PROBABILITY_TICKS = [0, 0.01, 0.1, 0.5, 1].map((p) => [emphasis(p), `${p * 100}${p ? "%" : ""}`]);
+export const PROBABILITY_TICKS = scaleTicks(false);
 
 /** @type {(keys: (Key | false | undefined)[], width: number) => Block} */
 export function legend(keys, width) {

@@ -3,17 +3,23 @@
 /** @import { Kind } from "./figure.js" */
 /** @import { Block } from "./paper.js" */
 /** @import { Attributes } from "./svg.js" */
+import { nameOf } from "../state/concepts.js";
 import { IGNITION_RANK, throughLayers } from "../state/paths.js";
 import { missingWatch } from "../state/questions.js";
 import { spellingOf } from "../state/selection.js";
 import { drawChart } from "../views/chart.js";
 import { absenceLabel, spellingLabel } from "../views/format.js";
-import { layerChart, tokenChart } from "../views/path-charts.js";
+import { layerChart, tokenChart, unscaledNote } from "../views/path-charts.js";
 import { lensName, placeColumns, provenance, quotedToken, tokenSentence } from "./caption.js";
 import { boxKey, clip, colour, dotKey, heading, legend, lineKey, sideTitle, stack, WIDTH } from "./paper.js";
 import { moved, printable, svg, text } from "./svg.js";
 
 const HEIGHT = 220;
+const TITLES = {
+  p: "The probability of watched words.",
+  rank: "The rank of watched words in the whole vocabulary.",
+  score: "The score of watched words, in standard deviations above unrelated text.",
+};
 const DASHES = "5 4";
 const TOP_TEN = "#f0f0f0";
 
@@ -48,7 +54,7 @@ function chartBlock(title, along, chart) {
   }
   for (const label of drawing.querySelectorAll("text, title")) label.textContent = printable(`${label.textContent}`);
   const axes = [
-    sideTitle(HEIGHT / 2, chart.measure === "p" ? "probability" : "rank"),
+    sideTitle(HEIGHT / 2, chart.measure === "p" ? "probability" : chart.measure),
     text((WIDTH + indent) / 2, HEIGHT + 10, along, { "text-anchor": "middle" }),
   ];
   return stack(heading(title, WIDTH), { height: HEIGHT + 12, marks: [moved(indent, 0, drawing), axes] });
@@ -71,47 +77,53 @@ export const pathsFigure = {
       [...here.series, ...along.series].flatMap(({ word, path }) => (path.points.length ? [word] : [])),
     );
     const absent = here.series.filter(({ word, path }) => drawn.has(word) && !path.points.length);
-    if (!drawn.size) return absenceLabel(store, cursor.turn, lenses[0], pins.join(", "));
+    if (!drawn.size) return absenceLabel(store, cursor.turn, lenses[0], pins.map(nameOf).join(", "));
 
     const byLayer = chartBlock(`Through the layers, after ${quotedToken(cursor)}`, "layer", here);
     const byToken = chartBlock("Through the tokens, at each one's best layer", "token", along);
     const ink = colour("text");
     const keys = [
       ...pins.map(
-        (word, index) => drawn.has(word) && lineKey(clip(word, WIDTH / 2), { stroke: colour(`series-${index}`) }),
+        (word, index) =>
+          drawn.has(word) && lineKey(clip(nameOf(word), WIDTH / 2), { stroke: colour(`series-${index}`) }),
       ),
       ...(lenses.length > 1 ? lenses : []).map((lensView, side) =>
         lineKey(lensName(session, lensView), { stroke: ink, "stroke-dasharray": side > 0 && DASHES }),
       ),
       dotKey(`ignites: first at rank ${IGNITION_RANK} or better`, { fill: "none", stroke: ink }, 7),
-      dotKey("peaks in probability", { fill: ink }, 4.5),
+      dotKey("peaks", { fill: ink }, 4.5),
       measure === "rank" && boxKey("top ten", { fill: TOP_TEN, stroke: "#d8d8d8" }),
     ];
-    const split = [...drawn].flatMap((word) => {
+    const spelt = [...drawn].flatMap((word) => {
       const spelling = spellingOf(session, word);
-      return spelling?.split ? [`“${word}” ${spellingLabel(spelling)}.`] : [];
+      return spelling && (spelling.split || spelling.members)
+        ? [`“${nameOf(word)}” ${spelling.split ? "" : "is "}${spellingLabel(spelling)}.`]
+        : [];
     });
     return {
       width: WIDTH,
       body: stack(byLayer, byToken, legend(keys, WIDTH)),
-      title:
-        measure === "p" ? "The probability of watched words." : "The rank of watched words in the whole vocabulary.",
+      title: TITLES[measure],
       caption: [
         tokenSentence(cursor),
-        ...split,
+        ...spelt,
+        unscaledNote(here),
         ...absent.map(
-          ({ word, lensView }) => `“${word}” was not recorded there through the ${lensName(session, lensView)}.`,
+          ({ word, lensView }) =>
+            `“${nameOf(word)}” was not recorded there through the ${lensName(session, lensView)}.`,
         ),
         ...provenance(subject, lenses, along.onAxis),
       ],
       rows: here.series.flatMap(({ word, lensView }) =>
         along.onAxis.flatMap((position) =>
-          throughLayers(lensView, position, word, depth).points.map(({ layer, p, rank }) => ({
+          throughLayers(lensView, position, word, depth).points.map(({ layer, p, rank, score, member }) => ({
             ...placeColumns(session, lensView, position),
             word,
             layer,
             p,
             rank,
+            score,
+            member,
           })),
         ),
       ),

@@ -1,14 +1,15 @@
-// One word's probability by layer and token.
+// One concept's probability or rank by layer and token.
 /** @import { Kind } from "./figure.js" */
-import { subjectOfPin } from "../state/lookup.js";
+import { nameOf } from "../state/concepts.js";
+import { isRanked, shadeOf, subjectOfPin } from "../state/lookup.js";
 import { missingReading, missingWatch } from "../state/questions.js";
-import { emphasis } from "../state/readout.js";
+
 import { traceColumn } from "../state/trace.js";
 import { columnsOf } from "../views/canvas.js";
-import { absenceLabel } from "../views/format.js";
+import { absenceLabel, scaleTicks } from "../views/format.js";
 import { lensName, placeColumns, provenance } from "./caption.js";
 import { chosenTokens, heatmap, tokenTick } from "./heatmap.js";
-import { ABSENT, blend, boxKey, colour, heading, legend, PROBABILITY_TICKS, scaleKey, stack, WIDTH } from "./paper.js";
+import { ABSENT, blend, boxKey, colour, heading, legend, scaleKey, stack, WIDTH } from "./paper.js";
 
 const NARROWEST_COLUMN = 3;
 const ROWS_HEIGHT = 190;
@@ -32,10 +33,10 @@ export const traceFigure = {
     const traced = tracedWord(store);
     if (!traced) return "Click a word first: a trace follows one word.";
     const { watchedAs } = traced;
-    const word = store.state.word ?? `${watchedAs}`;
+    const word = nameOf(store.state.word ?? `${watchedAs}`);
     const positions = chosenTokens(subject);
     const single = lenses.map((lensView) => positions.map((position) => traceColumn(lensView, [position], traced)));
-    if (single.flat().every(({ p }) => p < 0)) {
+    if (single.flat().every(({ best }) => !best)) {
       return watchedAs
         ? absenceLabel(store, cursor.turn, lenses[0], word)
         : `“${word}” was not recorded at these tokens.`;
@@ -48,7 +49,7 @@ export const traceFigure = {
       const rows = lensView.layers.shown.map((layer, row) => ({
         label: `${layer}`,
         cells: columns.map(({ cells: { [row]: cell } }) => ({
-          style: cell ? fillAt(emphasis(cell.p)) : { fill: ABSENT },
+          style: cell ? fillAt(shadeOf(cell)) : { fill: ABSENT },
         })),
       }));
       const tokens = columns.map(({ position }) => tokenTick([lensView], position));
@@ -68,20 +69,24 @@ export const traceFigure = {
           layer,
           p: cells[row]?.p,
           rank: cells[row]?.rank,
+          score: cells[row]?.score,
+          member: cells[row]?.member,
         })),
       ),
     );
     const hasGaps = rows.some(({ p }) => p === undefined);
+    const byRank = single.flat().some(({ best }) => best && isRanked(best));
+    const measure = byRank ? "rank" : "probability";
     return {
       width: WIDTH,
       body: stack(
         ...maps,
         legend(
-          [scaleKey("probability", fillAt, PROBABILITY_TICKS), hasGaps && boxKey("not recorded", { fill: ABSENT })],
+          [scaleKey(measure, fillAt, scaleTicks(byRank)), hasGaps && boxKey("not recorded", { fill: ABSENT })],
           WIDTH,
         ),
       ),
-      title: `The probability of “${word}” by layer and token.`,
+      title: `The ${measure} of “${word}” by layer and token.`,
       caption: [
         hasGaps && "Where it was not recorded, it is unknown and not zero.",
         spans.length < positions.length &&

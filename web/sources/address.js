@@ -17,6 +17,9 @@ const replayInAddress = () => new URLSearchParams(location.search).get("replay")
 /** @type {(a: Source | null, b: Source | null) => boolean} */
 const sameSource = (a, b) => a?.kind === b?.kind && a?.id === b?.id;
 
+/** Such a session does not outlast a reload, and its view means nothing in another. @param {Source | null} source */
+const isFleeting = (source) => source?.kind === "file" || source?.kind === "demo";
+
 /** @param {State} state */
 function addressOf(state, withCursor = state.mode === "paused") {
   const { session, source, cursor } = state;
@@ -69,8 +72,7 @@ export class Address {
   async start() {
     const { store, chat, recordings } = this.app;
     const mayChat = !embeddedText() && location.protocol !== "file:";
-    // A file does not outlast a reload, and its view means nothing in another session.
-    if (history.state?.kind === "file") history.replaceState(null, "", location.pathname);
+    if (isFleeting(history.state)) history.replaceState(null, "", location.pathname);
     const view = viewInAddress();
     await this.#follow(async () => {
       if (mayChat) await chat.restore();
@@ -91,7 +93,7 @@ export class Address {
     if (wanted?.kind === "url") return recordings.openUrl(wanted.id, view);
     if (wanted?.kind === "file" && recordings.reopenFile(wanted.id, view)) return;
     if (wanted?.kind === "chat" && (await chat.reopen(wanted.id, view))) return;
-    const ownView = wanted?.kind === "file" ? "" : view;
+    const ownView = isFleeting(wanted) ? "" : view;
     if (embeddedText()) await recordings.openEmbedded(ownView);
     else chat.show(ownView);
   }
@@ -110,7 +112,11 @@ export class Address {
   #record() {
     const [before, { state }] = [this.#shown, this.app.store];
     if (!before || !state.session) return;
-    if (before.session && isStep(before, state)) {
+    // The chat takes the place of the demo that played while it was getting ready.
+    const endsDemo = before.source?.kind === "demo" && state.source?.kind === "chat";
+    if (endsDemo) {
+      this.#rewrite();
+    } else if (before.session && isStep(before, state)) {
       this.#write("replaceState", addressOf(before, true), before);
       this.#write("pushState", addressOf(state));
     } else if (!before.session || before.leaf !== state.leaf || this.#rest === undefined) {

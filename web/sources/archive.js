@@ -1,5 +1,5 @@
-// Chats kept in the browser. Events are appended, so a save cannot damage what is already there. Only a sweep
-// overwrites anything: its own last, shorter event.
+// Chats kept in the browser. Events are appended, so a save cannot damage what is already there. Only a sweep or
+// a why overwrites anything: its own last, shorter event.
 /** @import { Hello } from "../generated/protocol" */
 /** @import { SessionEvent } from "../state/session.js" */
 import { supersedes } from "../state/answers.js";

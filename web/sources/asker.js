@@ -148,19 +148,25 @@ export class Asker {
     }
   }
 
-  /** Controls that nobody clicked for can take a minute in a long chat, so they give way and are asked for again. */
-  #interruptControls() {
+  /**
+   * Controls that nobody clicked for can take a minute in a long chat, so they give way to any question. A why gives
+   * way to that of another token. Either is asked for again when it is wanted.
+   */
+  #interruptSlowQuestion() {
     const job = this.#current;
-    if (job?.question.type !== "effect" || job.byHand || job.interrupted) return;
-    const next = this.#queue[0] ?? this.#firstNeed();
-    const isMeasured = job.session.turnsById.get(job.question.turn)?.answers.verdict;
-    job.interrupted = !isMeasured && !!next && keyOf(next.question) !== keyOf(job.question);
+    if (!job || job.byHand || job.interrupted) return;
+    const { question, session } = job;
+    if (question.type !== "effect" && question.type !== "why") return;
+    const next = (this.#queue[0] ?? this.#firstNeed())?.question;
+    const mayYield =
+      question.type === "why" ? next?.type === "why" : !session.turnsById.get(question.turn)?.answers.verdict;
+    job.interrupted = mayYield && !!next && keyOf(next) !== keyOf(question);
     if (job.interrupted) this.giveWay();
   }
 
   #askNext() {
     if (this.store.busy || !this.store.hasModel) return;
-    if (this.#current) return this.#interruptControls();
+    if (this.#current) return this.#interruptSlowQuestion();
     const job = this.#queue.shift() ?? this.#firstNeed();
     if (!job) return;
     const { session, question } = job;

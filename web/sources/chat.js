@@ -85,6 +85,10 @@ export class Chat {
     return found || this.#session !== null;
   }
 
+  get hasSession() {
+    return this.#session !== null;
+  }
+
   get canSend() {
     const { link, session, recording } = this.store.state;
     return link.stage === "ready" && recording === null && session !== null && !this.store.busy;
@@ -135,7 +139,8 @@ export class Chat {
 
   /** Shows the tab's own chat, by default as it was left. */
   show(view = "") {
-    if (this.#session) this.#load(this.#id, this.#session, view);
+    const wanted = view || (this.store.state.source?.kind === "demo" ? this.#firstView : "");
+    if (this.#session) this.#load(this.#id, this.#session, wanted);
   }
 
   /** @param {string} id */
@@ -224,7 +229,7 @@ export class Chat {
     const news = isNew && this.#session?.turns.length ? { text, isError: false } : notice;
     if (isNew) this.#begin(hello, recording === null);
     else if (!session) this.show();
-    if (recording === null) this.store.update({ notice: news });
+    this.store.update(recording === null ? { notice: news } : {});
   }
 
   /** @param {SessionEvent} event */

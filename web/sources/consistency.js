@@ -1,6 +1,8 @@
 // Whether an event that is sound in itself also fits its session. The views index into these lists without looking.
-/** @import { Effect, Frame, Hello, Reading, Sweep, Thought, Watched } from "../generated/protocol" */
+/** @import { Frame, Hello, Thought } from "../generated/protocol" */
+/** @import { Answer } from "../state/answers.js" */
 /** @import { SessionEvent } from "../state/session.js" */
+import { isAnswer } from "../state/session.js";
 
 /** @typedef {string | false | undefined} Problem */
 
@@ -25,18 +27,20 @@ const rangeProblem = (values) => !values.every(isProbability) && "it has a proba
 /** @type {(row: Partial<Pick<Frame, "thoughts" | "cells" | "next" | "watch">>, layers: number[]) => Problem} */
 function rowProblem({ thoughts = [], cells, next, watch }, layers) {
   if (cells && cells.length !== layers.length) return "its cells are not one for each layer";
-  for (const [word, { p, rank }] of watch ? Object.entries(watch) : []) {
-    if (p.length !== layers.length || rank.length !== layers.length)
+  for (const [word, { p, rank, score, member }] of watch ? Object.entries(watch) : []) {
+    if ([p, rank, score, member].some((values) => values && values.length !== layers.length))
       return `"${word}" is not watched once at each layer`;
-    if (!p.every(isProbability) || rank.some((place) => place < 1))
+    if (!p.every((one) => one === null || isProbability(one)) || rank.some((place) => place < 1))
       return `"${word}" has an impossible probability or rank`;
   }
   const tops = cells || next ? [...(cells ?? []), next ?? []].flat().map((entry) => entry[1]) : null;
   return thoughtsProblem(thoughts, layers) || (tops !== null && rangeProblem(tops));
 }
 
-/** @type {(answer: Reading | Watched | Effect | Sweep) => Problem} */
+/** @type {(answer: Answer) => Problem} */
 function answerProblem(answer) {
+  if (answer.type === "why") return rangeProblem([answer.p]);
+  if (answer.type === "decomposition" || answer.type === "completions") return false;
   if (answer.type === "effect") {
     return rangeProblem(answer.answers.flatMap(({ clean, edited, controls }) => [clean, edited, ...controls]));
   }
@@ -79,11 +83,8 @@ export function consistencyCheck(hello) {
         return false;
       case "frame":
         return rowProblem(event, hello.layers);
-      case "reading":
-      case "watched":
-      case "effect":
-      case "sweep":
-        return turns.has(event.turn) ? answerProblem(event) : "it is about a turn that is not before it";
     }
+    if (!isAnswer(event) || event.type === "terrain") return false;
+    return turns.has(event.turn) ? answerProblem(event) : "it is about a turn that is not before it";
   };
 }

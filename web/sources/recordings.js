@@ -45,6 +45,20 @@ export class Recordings {
     await this.#show({ kind: "url", id: url }, title, () => fetchSession(url), view || demo?.view);
   }
 
+  /**
+   * Plays the first demo, unless the wait that it fills is over by the time that it has been fetched.
+   * Returns whether it did.
+   * @param {() => boolean} isWaiting
+   */
+  async openWhile(isWaiting) {
+    const { url, title, view = "" } = DEMOS[0];
+    // Nobody asked for it, so without it the stage simply goes on showing the server's progress.
+    const session = isWaiting() && (await fetchSession(url).catch(() => null));
+    if (!session || !isWaiting()) return false;
+    this.player.load(session, { kind: "demo", id: url }, title, view);
+    return true;
+  }
+
   /** @param {string} view */
   async openEmbedded(view) {
     const read = async () => parseSession(embeddedText(), "This page's session");

@@ -19,6 +19,8 @@ const TYPES = {
 
 /** @type {(node: any) => Check} */
 function compile(node) {
+  // An empty schema, or `true`, allows any value.
+  if (!node.$ref && !node.anyOf && !node.enum && !node.type) return () => null;
   if (node.$ref) return compile(/** @type {any} */ (schema.$defs)[node.$ref.split("/").at(-1)]);
   if (node.anyOf) {
     const [first, ...others] = /** @type {Check[]} */ (node.anyOf.map(compile));

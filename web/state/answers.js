@@ -1,26 +1,34 @@
 // What has been asked about one turn, indexed. A later answer to the same question replaces an earlier one.
-/** @import { Effect, Reading, ReadRow, Spelling, Sweep, Track, Watched } from "../generated/protocol" */
+/** @import { Completions, Decomposition, Effect, Reading, ReadRow, Spelling, Sweep, Track, Watched, Why } from "../generated/protocol" */
 /** @import { SessionEvent } from "./session.js" */
 import { entryOf } from "./lists.js";
 
-/** @typedef {Reading | Watched | Effect | Sweep} Answer */
+/** @typedef {Reading | Watched | Effect | Sweep | Why | Decomposition | Completions} Answer */
 
 /** @type {(lens: string, layers: number[], subject: string) => string} */
 const keyOf = (lens, layers, subject) => `${lens} ${layers} ${subject}`;
+
+/** @type {(lens: string, pos: number | null | undefined, layer: number, word?: string) => string} */
+const cellKey = (lens, pos, layer, word = "") => `${lens} ${pos} ${layer} ${word}`;
 
 /** @param {Sweep} sweep */
 const subjectOf = ({ turn, pos, answer, interventions, bands }) =>
   JSON.stringify([turn, pos, answer.word, interventions, bands]);
 
 /**
- * Each event of a sweep repeats all of the one before it, which is then not worth keeping.
+ * Each event of a sweep or a why repeats all of the one before it, which is then not worth keeping.
  * @type {(event: SessionEvent, previous: SessionEvent | undefined) => boolean}
  */
-export const supersedes = (event, previous) =>
-  event.type === "sweep" &&
-  previous?.type === "sweep" &&
-  subjectOf(event) === subjectOf(previous) &&
-  previous.positions.every((pos) => event.positions.includes(pos));
+export function supersedes(event, previous) {
+  if (event.type === "why" && previous?.type === "why")
+    return event.turn === previous.turn && event.pos === previous.pos;
+  return (
+    event.type === "sweep" &&
+    previous?.type === "sweep" &&
+    subjectOf(event) === subjectOf(previous) &&
+    previous.positions.every((pos) => event.positions.includes(pos))
+  );
+}
 
 /** Names an effect or a sweep among those of its turn. @param {Effect | Sweep} result */
 export const resultKey = (result) =>
@@ -46,6 +54,12 @@ export class Answers {
   verdict;
   /** Oldest first. @type {Sweep[]} */
   sweeps = [];
+  /** Oldest first. @type {Why[]} */
+  whys = [];
+  /** @type {Map<string, Decomposition>} */
+  #decompositions = new Map();
+  /** @type {Map<string, Completions>} */
+  #completions = new Map();
   /** @type {Map<string, Map<number, ReadRow>>} */
   #readings = new Map();
   /** @type {Map<string, Map<number, Track>>} */
@@ -69,6 +83,12 @@ export class Answers {
       // Neither a position that somebody picked nor an answer that stayed put says that the edits did nothing.
       const isBeside = this.verdict && answer.verdict === "none" && namedAnswers(answer).length > 0;
       if (this.isOfWholeReply(answer) && !isBeside) this.verdict = answer;
+    } else if (answer.type === "why") {
+      this.whys = [...this.whys.filter(({ pos }) => pos !== answer.pos), answer];
+    } else if (answer.type === "decomposition") {
+      this.#decompositions.set(cellKey(answer.lens, answer.pos, answer.layer), answer);
+    } else if (answer.type === "completions") {
+      this.#completions.set(cellKey(answer.lens, answer.pos, answer.layer, answer.word), answer);
     } else {
       this.sweeps = [...this.sweeps.filter((sweep) => subjectOf(sweep) !== subjectOf(answer)), answer];
     }
@@ -82,6 +102,16 @@ export class Answers {
   /** @param {Spelling[]} spellings */
   spell(spellings) {
     for (const spelling of spellings) this.spellings.set(spelling.word, spelling);
+  }
+
+  /** @type {(lens: string, pos: number | null | undefined, layer: number) => Decomposition | undefined} */
+  decomposition(lens, pos, layer) {
+    return this.#decompositions.get(cellKey(lens, pos, layer));
+  }
+
+  /** @type {(lens: string, pos: number | null | undefined, layer: number, word: string) => Completions | undefined} */
+  completions(lens, pos, layer, word) {
+    return this.#completions.get(cellKey(lens, pos, layer, word));
   }
 
   /** By position. @type {(lens: string, layers: number[], vocabulary: string) => Map<number, ReadRow> | undefined} */

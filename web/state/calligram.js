@@ -19,7 +19,7 @@ const emojiFor = (word) => EMOJI.get(word) ?? EMOJI.get(word.replace(/s$/, ""));
 function leaderOf(lensView, position) {
   return lensView
     .thoughts(position)
-    .find(({ w, p }) => p >= WEAKEST_DOMINANT && (emojiFor(w) || !isFiller(lensView, position.turn, w)))?.w;
+    .find(({ w, p }) => p >= WEAKEST_DOMINANT && (emojiFor(w) || !isFiller(lensView, position, w)))?.w;
 }
 
 /**

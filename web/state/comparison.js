@@ -96,7 +96,7 @@ export function mostMoved(effect) {
 }
 
 /** In nats. @param {number} p */
-function logOdds(p) {
+export function logOdds(p) {
   const bounded = Math.max(RAREST, Math.min(p, SUREST));
   return Math.log(bounded / (1 - bounded));
 }

@@ -32,11 +32,15 @@ export const editsOf = (turn) => asRun(turn?.user.settings?.interventions ?? NON
 /** @type {(turn: Turn, edit: Intervention) => Draft} */
 export const draftAdding = (turn, edit) => ({ turn, edits: [...editsOf(turn), edit], index: editsOf(turn).length });
 
+/** Whether the edit has a vector for each of its layers, which therefore cannot change. @param {Intervention} edit */
+export const hasOwnLayers = ({ vector, to_vector }) => [vector, to_vector].some((rows) => rows && rows.length > 1);
+
 /** @type {(draft: Draft, patch: Partial<Intervention>) => Draft} */
-export const revised = (draft, patch) => ({
-  ...draft,
-  edits: draft.edits.with(draft.index, { ...draft.edits[draft.index], ...patch }),
-});
+export function revised(draft, patch) {
+  const edit = draft.edits[draft.index];
+  const kept = hasOwnLayers(edit) && { layers: edit.layers };
+  return { ...draft, edits: draft.edits.with(draft.index, { ...edit, ...patch, ...kept }) };
+}
 
 /**
  * The blocks that an edit can reach: those of the main lens, without the last one, which is the output itself.

@@ -1,20 +1,25 @@
-// What stands out in a turn: its strongest unspoken words, and the words that it held longest before saying them.
-/** @import { Position } from "./session.js" */
+// What stands out in a turn: its most telling unspoken words, and the words that it held longest before saying them.
+// sublens/protocol/highlights.py ranks the unspoken ones by the same rules.
+/** @import { Thought } from "../generated/protocol" */
+/** @import { LensView } from "./lens-view.js" */
+/** @import { Position, Turn } from "./session.js" */
+import { entryOf } from "./lists.js";
+import { weightOf } from "./readout.js";
 import { perReadout } from "./session.js";
 import { isFiller, tagOf } from "./tags.js";
-import { isFoldable } from "./timeline.js";
+import { endsPrompt, isFoldable } from "./timeline.js";
 import { stemOf } from "./vocabulary.js";
 
 /**
  * @typedef {object} Highlight
- * @property {string} word
- * @property {number} p Its highest probability.
- * @property {Position} position An unspoken word's peak, or where a plan first shows.
+ * @property {Thought} thought Its most telling reading.
+ * @property {Position} position Where an unspoken word has that reading, or where a plan first shows.
+ * @property {number} weight Summed over the tokens for an unspoken word, and the highest for a plan.
  * @property {number} lead Tokens from there until it is said.
  */
 
 const PER_KIND = 4;
-const WEAKEST_UNSPOKEN = 0.005;
+
 const WEAKEST_PLAN = 0.05;
 const SHORTEST_LEAD = 2;
 
@@ -25,25 +30,36 @@ export const highlightsOf = perReadout((lensView, turn) => {
   const planned = new Map();
   for (const position of turn.positions) {
     if (isFoldable(position)) continue;
-    for (const { w: word, p } of lensView.thoughts(position)) {
-      if (p < WEAKEST_UNSPOKEN || isFiller(lensView, turn, word)) continue;
-      const stem = stemOf(word);
+    for (const thought of lensView.thoughts(position)) {
+      const { w: word, p } = thought;
+      if (isFiller(lensView, position, word)) continue;
+      const [stem, weight] = [stemOf(word), weightOf(thought)];
       const { kind, said } = tagOf(lensView, position, word);
       const lead = said ? said.step - position.step : 0;
-      if (kind === "never" && p > (unspoken.get(stem)?.p ?? 0)) unspoken.set(stem, { word, p, position, lead });
       // Guessing the rest of the user's message is no plan.
       const isPlan = kind === "later" && !said?.reading && lead >= SHORTEST_LEAD && p >= WEAKEST_PLAN;
-      if (!isPlan) continue;
-      const plan = planned.get(stem) ?? { word, p, position, lead };
-      planned.set(stem, { ...plan, p: Math.max(plan.p, p) });
+      if (kind !== "never" && !isPlan) continue;
+      const found = entryOf(isPlan ? planned : unspoken, stem, () => ({ thought, position, weight: 0, lead }));
+      if (weight > weightOf(found.thought)) Object.assign(found, isPlan ? { thought } : { thought, position });
+      found.weight = isPlan ? Math.max(found.weight, weight) : found.weight + weight;
     }
   }
   return {
-    unspoken: [...unspoken.values()].sort((a, b) => b.p - a.p).slice(0, PER_KIND),
+    unspoken: [...unspoken.values()].sort((a, b) => b.weight - a.weight).slice(0, PER_KIND),
     planned: [...planned.values()]
       // A faint word that happens to be said much later should not outrank a firm plan.
-      .sort((a, b) => b.lead * b.p - a.lead * a.p)
+      .sort((a, b) => b.lead * b.weight - a.lead * a.weight)
       .slice(0, PER_KIND)
       .sort((a, b) => b.lead - a.lead),
   };
 });
+
+/**
+ * Where the turn's first unspoken word is strongest, or else where its first plan shows, or else where the model picks
+ * the first word of its reply.
+ * @type {(lensView: LensView, turn: Turn) => Position | undefined}
+ */
+export function tellingMoment(lensView, turn) {
+  const { unspoken, planned } = highlightsOf(lensView, turn);
+  return (unspoken[0] ?? planned[0])?.position ?? turn.positions.find(endsPrompt);
+}

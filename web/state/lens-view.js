@@ -79,7 +79,7 @@ export class LensView {
   }
 
   /**
-   * A watched word's exact probability and rank at each of `layers[depth]`.
+   * A watched concept's exact readings at each of `layers[depth]`.
    * @type {(position: Position, word: string, depth?: Depth) => Track | undefined}
    */
   track(position, word, depth = "shown") {
@@ -90,7 +90,7 @@ export class LensView {
     if (asked || depth === "all") return asked;
     const all = this.track(position, word, "all");
     const [p, rank] = [this.#shownOf(all?.p), this.#shownOf(all?.rank)];
-    return p && rank && { p, rank };
+    return p && rank && { p, rank, score: this.#shownOf(all?.score), member: this.#shownOf(all?.member) };
   }
 
   /** @type {<T>(atEveryLayer: T[] | null | undefined) => T[] | undefined} */

@@ -1,7 +1,10 @@
 // The one answer to "what is recorded for this word here", from whichever question or frame recorded it.
+/** @import { Track } from "../generated/protocol" */
 /** @import { Depth, LensView, VocabularyName } from "./lens-view.js" */
 /** @import { Position } from "./session.js" */
 /** @import { ViewState } from "./view-state.js" */
+import { isCompound, membersOf } from "./concepts.js";
+import { emphasis, peakLayer } from "./readout.js";
 import { exactName, isWrittenOut, wordOfToken } from "./vocabulary.js";
 
 /**
@@ -13,7 +16,19 @@ import { exactName, isWrittenOut, wordOfToken } from "./vocabulary.js";
  * @property {string} [watchedAs] The pin that stands for it.
  */
 
-/** @typedef {{layer: number, p: number, rank?: number, token?: string}} LayerReading `token` is the spelling that has `p`. */
+/**
+ * What is known of a concept in one cell.
+ * @typedef {object} Reading
+ * @property {number | null} p A phrase has none.
+ * @property {number} [rank]
+ * @property {number} [score]
+ * @property {string} [member] A set's best-ranked one.
+ */
+
+/** @typedef {Reading & {layer: number, token?: string}} LayerReading `token` is the spelling that has `p`. */
+
+/** A rank this many powers of ten from the top is drawn as nothing. */
+const RANK_DECADES = 4;
 
 /** @type {VocabularyName[]} A vocabulary only filters, so a word has the same probability in each that holds it. */
 const WORD_VOCABULARIES = ["english", "words"];
@@ -28,12 +43,45 @@ export function subjectOf(word, clicked, vocabulary, pins) {
   const isToken = isWrittenOut(word) || (vocabulary === "tokens" && clicked === word);
   const token = isToken ? word : clicked && wordOfToken(clicked) === word ? clicked : undefined;
   const asToken = pins.find((pin) => token !== undefined && pin === exactName(token));
-  const asWord = isToken ? undefined : pins.find((pin) => pin.toLowerCase() === word.toLowerCase());
-  return { word: isToken ? word : word.toLowerCase(), isToken, token, watchedAs: asToken ?? asWord };
+  const asWord = isToken
+    ? undefined
+    : pins.includes(word)
+      ? word
+      : pins.find((pin) => pin.toLowerCase() === word.toLowerCase());
+  return {
+    word: isToken || isCompound(word) ? word : word.toLowerCase(),
+    isToken,
+    token,
+    watchedAs: asToken ?? asWord,
+  };
 }
 
 /** A watched word as a subject. @param {string} pin */
 export const subjectOfPin = (pin) => subjectOf(pin, null, "words", [pin]);
+
+/** A watched concept's reading at one of its track's layers. @type {(concept: string, track: Track, row: number) => Reading & {rank: number}} */
+export const readingIn = (concept, { p, rank, score, member }, row) => ({
+  p: p[row],
+  rank: rank[row],
+  ...(score && { score: score[row] }),
+  ...(member && { member: membersOf(concept)[member[row]] }),
+});
+
+/** A phrase, and a set since it may hold one, is compared and drawn by its rank. @param {Reading} reading */
+export const isRanked = ({ p, member }) => p === null || member !== undefined;
+
+/** From 0 to 1, on a log scale with the top rank at 1. @param {number} rank */
+export const rankShade = (rank) => Math.max(0, 1 - Math.log10(rank) / RANK_DECADES);
+
+/** From 0 to 1, for a cell's shade. @param {Reading} reading */
+export const shadeOf = (reading) => (isRanked(reading) ? rankShade(Number(reading.rank)) : emphasis(Number(reading.p)));
+
+/** Whether one reading of a concept is stronger than another, or than none. @type {(one: Reading, other?: Reading) => boolean} */
+export function isStronger(one, other) {
+  if (!other) return true;
+  if (!isRanked(one) && !isRanked(other)) return Number(one.p) > Number(other.p);
+  return (Number(other.rank) - Number(one.rank) || Number(one.score) - Number(other.score)) > 0;
+}
 
 /**
  * Every layer at which the subject was recorded at this token. A layer that is missing is unknown, not zero.
@@ -43,15 +91,17 @@ export const subjectOfPin = (pin) => subjectOf(pin, null, "words", [pin]);
 export function recordedAt(lensView, position, { word, isToken, watchedAs }) {
   /** @type {LayerReading[]} */
   const readings = [];
-  /** @type {(layer: number, p: number, facts: Partial<LayerReading>) => void} */
+  /** @type {(layer: number, p: number | null, facts: Partial<LayerReading>) => void} */
   function note(layer, p, facts) {
     const known = readings.find((reading) => reading.layer === layer);
-    if (known) known.token ??= facts.token;
+    if (known) Object.assign(known, { token: known.token ?? facts.token, score: known.score ?? facts.score });
     else readings.push({ layer, p, ...facts });
   }
   for (const depth of DEPTHS) {
     const track = watchedAs === undefined ? undefined : lensView.track(position, watchedAs, depth);
-    for (const [row, p] of track?.p.entries() ?? []) note(lensView.layers[depth][row], p, { rank: track?.rank[row] });
+    track?.p.forEach((p, row) => {
+      note(lensView.layers[depth][row], p, readingIn(`${watchedAs}`, track, row));
+    });
   }
   const views = isToken ? [lensView.in("tokens")] : WORD_VOCABULARIES.map((name) => lensView.in(name));
   for (const depth of DEPTHS) {
@@ -59,7 +109,13 @@ export function recordedAt(lensView, position, { word, isToken, watchedAs }) {
       const readout = view.at(position, depth);
       if (!readout) continue;
       const token = readout.tokens && Object.hasOwn(readout.tokens, word) ? readout.tokens[word] : undefined;
-      for (const [layer, p] of readout.thoughts.find(({ w }) => w === word)?.prof ?? []) note(layer, p, { token });
+      const thought = readout.thoughts.find(({ w }) => w === word);
+      for (const [layer, p] of thought?.prof ?? []) {
+        note(layer, p, {
+          token,
+          score: thought && layer === peakLayer(thought) ? (thought.score ?? undefined) : undefined,
+        });
+      }
       readout.cells?.forEach((top, row) => {
         const entry = top.find(([other]) => other === word);
         if (entry) note(view.layers[depth][row], entry[1], { token });
@@ -83,5 +139,5 @@ export const strongest = (lensView, readings, depth) =>
 export function outranks({ layers, outputLayer }, depth, one, other) {
   /** @param {LayerReading} reading */
   const standing = ({ layer }) => (layer === outputLayer ? 0 : layers[depth].includes(layer) ? 2 : 1);
-  return (standing(one) - standing(other) || one.p - other.p) > 0;
+  return standing(one) === standing(other) ? isStronger(one, other) : standing(one) > standing(other);
 }

@@ -1,22 +1,24 @@
 // A watched word's path through the layers of one token, and through the tokens of a turn.
 /** @import { Depth, LensView } from "./lens-view.js" */
+/** @import { Reading } from "./lookup.js" */
 /** @import { Position } from "./session.js" */
+import { isStronger, readingIn } from "./lookup.js";
 
-/** @typedef {{position: Position, layer: number, p: number, rank: number}} Point */
+/** @typedef {Reading & {position: Position, layer: number, rank: number}} Point */
 
 /**
  * @typedef {object} Path
  * @property {Point[]} points Only where the word was recorded.
  * @property {Point} [ignition] The first at which it is among the top ten.
- * @property {Point} [peak] Where it is most probable.
+ * @property {Point} [peak] Where it is most probable, or for a phrase or a set best ranked.
  */
 
 export const IGNITION_RANK = 10;
 
 /** @type {(points: Point[]) => Point | undefined} */
-function mostProbable(points) {
+function peakOf(points) {
   let peak = points.at(0);
-  for (const point of points) if (peak && point.p > peak.p) peak = point;
+  for (const point of points) if (isStronger(point, peak)) peak = point;
   return peak;
 }
 
@@ -32,7 +34,7 @@ function lensPoints({ outputLayer }, points) {
 /** @type {(lensView: LensView, points: Point[]) => Path} */
 const pathOf = (lensView, points) => ({
   points,
-  peak: mostProbable(lensPoints(lensView, points)),
+  peak: peakOf(lensPoints(lensView, points)),
   ignition: points.find(({ layer, rank }) => rank <= IGNITION_RANK && layer !== lensView.outputLayer),
 });
 
@@ -45,12 +47,12 @@ export function throughLayers(lensView, position, word, depth) {
   if (!track) return depth === "all" ? throughLayers(lensView, position, word, "shown") : pathOf(lensView, []);
   return pathOf(
     lensView,
-    lensView.layers[depth].map((layer, i) => ({ position, layer, p: track.p[i], rank: track.rank[i] })),
+    lensView.layers[depth].map((layer, i) => ({ position, layer, ...readingIn(word, track, i) })),
   );
 }
 
 /**
- * Each point has the token's highest probability, with its layer, and the best rank at any layer of the lens.
+ * Each point has the token's highest probability, with its layer, and the best rank and score at any layer of the lens.
  * @type {(lensView: LensView, positions: Position[], word: string, depth: Depth) => Path}
  */
 export function throughTokens(lensView, positions, word, depth) {
@@ -58,7 +60,10 @@ export function throughTokens(lensView, positions, word, depth) {
     lensView,
     positions.flatMap((position) => {
       const { points, peak } = throughLayers(lensView, position, word, depth);
-      return peak ? [{ ...peak, rank: Math.min(...lensPoints(lensView, points).map(({ rank }) => rank)) }] : [];
+      if (!peak) return [];
+      const read = lensPoints(lensView, points);
+      const score = peak.score === undefined ? {} : { score: Math.max(...read.map((point) => Number(point.score))) };
+      return [{ ...peak, rank: Math.min(...read.map(({ rank }) => rank)), ...score }];
     }),
   );
 }

@@ -1,6 +1,7 @@
 // Moves the cursor. Playing, stepping, scrubbing and following the model are all the same seek.
 /** @import { Position, Session, Turn } from "./session.js" */
 /** @import { Source, Store } from "./store.js" */
+import { tellingMoment } from "./highlights.js";
 import { historyOf } from "./mentions.js";
 import { newestLeaf, pathTo } from "./session.js";
 import { DEFAULT_VIEW, openingView, readView } from "./view-state.js";
@@ -13,6 +14,10 @@ export class Player {
   #timer;
   /** For each turn, the end of the branch through it that was last on show. @type {WeakMap<Turn, Turn>} */
   #visited = new WeakMap();
+  /** Whether the person has moved the cursor since playback began. */
+  #isSteered = false;
+  /** Where playback left the cursor when it ended. @type {Position | null} */
+  #rest = null;
 
   /** @param {Store} store */
   constructor(store) {
@@ -34,7 +39,7 @@ export class Player {
   }
 
   /**
-   * With no frame in the address, a recording plays from its start, and a chat is paused at its end.
+   * With no frame in the address, a recording plays from its start, and a chat rests in its last turn.
    * @type {(patch: Partial<Store["state"]>, address: string) => void}
    */
   #show(patch, address) {
@@ -48,9 +53,11 @@ export class Player {
     this.#leaveBranch();
     this.store.update({ ...patch, ...view, mode: "paused" });
     if (problem) this.store.complain(problem);
+    this.#isSteered = view.cursor !== null;
     if (view.cursor) return;
     this.#moveTo(isChat ? Number.POSITIVE_INFINITY : 0);
     if (!isChat) this.store.update({ mode: "playing" });
+    else if (view.leaf?.done) this.#comeToRest();
   }
 
   #leaveBranch() {
@@ -73,12 +80,14 @@ export class Player {
    */
   seek(cursor) {
     const { leaf } = this.store.state;
+    this.#steer();
     const onBranch = pathTo(leaf).includes(cursor.turn);
     this.store.update({ cursor, mode: "paused", ...(!onBranch && this.#branchThrough(cursor.turn)) });
   }
 
   /** @param {number} stop */
   seekStop(stop) {
+    this.#steer();
     this.store.update({ mode: "paused" });
     this.#moveTo(stop);
   }
@@ -98,6 +107,7 @@ export class Player {
 
   /** @param {Turn} turn */
   switchBranch(turn) {
+    this.#steer();
     this.store.update({ ...this.#branchThrough(turn), cursor: null, mode: "paused" });
     const chapter = this.store.timeline.chapters.find((candidate) => candidate.turn === turn);
     if (chapter) this.#moveTo(chapter.first + chapter.count - 1);
@@ -108,8 +118,9 @@ export class Player {
    * @param {Turn} leaf
    */
   cue(leaf) {
+    this.#isSteered = false;
     const mode = this.store.state.mode === "live" ? "live" : "playing";
-    this.store.update({ ...this.#branchThrough(leaf), cursor: null, effect: null, sweep: null, mode });
+    this.store.update({ ...this.#branchThrough(leaf), cursor: null, cause: null, effect: null, sweep: null, mode });
   }
 
   get isMoving() {
@@ -117,9 +128,17 @@ export class Player {
     return mode === "playing" || (mode === "live" && running !== null);
   }
 
+  /** Whether playback has ended by itself, and the cursor is still where that left it. */
+  get isResting() {
+    return this.store.state.mode === "paused" && this.#rest !== null && this.#rest === this.store.state.cursor;
+  }
+
   toggle() {
     if (this.isMoving) return this.store.update({ mode: "paused" });
-    if (this.#atEnd() && !this.store.busy) this.#moveTo(0);
+    if ((this.#atEnd() || this.isResting) && !this.store.busy) {
+      this.#isSteered = false;
+      this.#moveTo(0);
+    }
     this.store.update({ mode: "playing" });
   }
 
@@ -132,6 +151,19 @@ export class Player {
   changeSpeed(by) {
     const { speed } = this.store.state;
     this.store.update({ speed: SPEEDS[SPEEDS.indexOf(speed) + by] ?? speed });
+  }
+
+  #steer() {
+    [this.#isSteered, this.#rest] = [true, null];
+  }
+
+  /** Ends playback on the last turn's most telling moment. Going back there would hide a held reply again. */
+  #comeToRest() {
+    const { state, view, lensView, explained } = this.store;
+    const stays = this.#isSteered || state.preferences.holdReply || !state.cursor;
+    const moment = view === "why" ? explained : state.cursor && tellingMoment(lensView, state.cursor.turn);
+    this.#rest = (!stays && moment) || state.cursor;
+    this.store.update({ mode: "paused", cursor: this.#rest });
   }
 
   #atEnd() {
@@ -166,6 +198,6 @@ export class Player {
     if (!cursor) return;
     // At the edge of a running turn there is nothing to do: its next event starts the clock again.
     if (!this.#atEnd()) this.#moveTo(this.store.stop + 1);
-    else if (running !== leaf) this.store.update({ mode: "paused" });
+    else if (running !== leaf) this.#comeToRest();
   }
 }

@@ -1,11 +1,12 @@
 // The question that would fill in what a turn lacks, or null if it lacks nothing.
-/** @import { AskEffect, AskRead, AskSweep, AskTerrain, AskWatch, Source } from "../generated/protocol" */
+/** @import { AskComplete, AskDecompose, AskEffect, AskRead, AskSweep, AskTerrain, AskWatch, AskWhy, Source } from "../generated/protocol" */
 /** @import { Depth, LensView } from "./lens-view.js" */
 /** @import { Position, Turn } from "./session.js" */
 import { editsOf } from "./edits.js";
 import { perReadout } from "./session.js";
+import { whyOf } from "./why.js";
 
-/** @typedef {AskRead | AskWatch | AskEffect | AskSweep | AskTerrain} Question */
+/** @typedef {AskRead | AskWatch | AskEffect | AskSweep | AskWhy | AskDecompose | AskComplete | AskTerrain} Question */
 
 // Short questions let what is on screen, and the next chat, go first.
 const MOST_READ = { shown: 64, all: 16 };
@@ -82,4 +83,27 @@ export function* rereadings(turns, lenses) {
 export function missingEffect(turn) {
   const measurable = editsOf(turn).length > 0 && hasSource(turn) && turn.done?.reason !== "error";
   return measurable && !turn.answers.verdict ? { type: "effect", turn: `${turn.user.turn}` } : null;
+}
+
+/**
+ * A why that was cancelled before any word was removed is asked for again.
+ * @type {(token: Position) => AskWhy | null}
+ */
+export function missingWhy(token) {
+  const { turn, frame } = token;
+  const causes = whyOf(token)?.causes;
+  const isChecked = causes && (!causes.length || causes.some(({ measured }) => measured != null));
+  return hasSource(turn) && !isChecked ? { type: "why", turn: `${turn.user.turn}`, pos: Number(frame.pos) - 1 } : null;
+}
+
+/** @type {(lensView: LensView, position: Position, layer: number) => AskDecompose | null} */
+export function missingDecomposition({ lens }, { turn, frame: { pos } }, layer) {
+  if (pos == null || !hasSource(turn) || turn.answers.decomposition(lens, pos, layer)) return null;
+  return { type: "decompose", turn: `${turn.user.turn}`, pos, layer, lens };
+}
+
+/** @type {(lensView: LensView, position: Position, layer: number, word: string) => AskComplete | null} */
+export function missingCompletions({ lens }, { turn, frame: { pos } }, layer, word) {
+  if (pos == null || !hasSource(turn) || turn.answers.completions(lens, pos, layer, word)) return null;
+  return { type: "complete", turn: `${turn.user.turn}`, pos, layer, lens, word };
 }

@@ -3,6 +3,11 @@
 /** @import { LensView } from "./lens-view.js" */
 /** @import { Position } from "./session.js" */
 
+const LEAST_SCORE = 2.5;
+const SCORE_PER_SHARE = 8;
+const CLEAR_EXCESS = 1.5;
+const QUIETEST = 0.2;
+
 /**
  * The layer at which the word is most probable.
  * @param {Pick<Thought, "prof">} thought
@@ -41,3 +46,23 @@ export function isExtrapolated({ info }, { frame: { pos } }) {
  * @param {number} p
  */
 export const emphasis = (p) => p ** 0.4;
+
+/** How far a word's score is above the least that it needs to stand out. @param {Thought} thought */
+const excessOf = ({ score, background }) =>
+  Math.max(Number(score) - LEAST_SCORE - SCORE_PER_SHARE * (background ?? 0), 0);
+
+/**
+ * How telling a word is at one token, as in sublens/protocol/highlights.py. It is 0 for background.
+ * @param {Thought} thought
+ */
+export const weightOf = (thought) => (thought.score == null ? thought.p : Math.sqrt(thought.p) * excessOf(thought));
+
+/**
+ * From 0 to 1, for the size of a word in the cloud. It is `emphasis` for a word that clearly stands out, and less as
+ * the word sinks into the background.
+ * @param {Thought} thought
+ */
+export function prominence(thought) {
+  const clarity = thought.score == null ? 1 : Math.min(1, excessOf(thought) / CLEAR_EXCESS);
+  return emphasis(thought.p) * (QUIETEST + (1 - QUIETEST) * clarity);
+}

@@ -42,7 +42,8 @@ const MARKER = /^(<\|.*\|>|<\/?think>)$/;
  * @param {SessionEvent} event
  * @returns {event is Answer | Terrain}
  */
-export const isAnswer = (event) => ["reading", "watched", "effect", "sweep", "terrain"].includes(event.type);
+export const isAnswer = (event) =>
+  ["reading", "watched", "effect", "sweep", "why", "decomposition", "completions", "terrain"].includes(event.type);
 
 export class Session {
   /** @type {Terrain | null} */

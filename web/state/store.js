@@ -6,6 +6,7 @@
 /** @import { Position, Turn } from "./session.js" */
 
 import { pairOf } from "./comparison.js";
+import { isCompound } from "./concepts.js";
 import { editsOf } from "./edits.js";
 import { countBefore } from "./lists.js";
 import { subjectOf } from "./lookup.js";
@@ -14,6 +15,7 @@ import { Session, sameInstrument } from "./session.js";
 import { buildTimeline, isFoldable } from "./timeline.js";
 import { DEFAULT_VIEW } from "./view-state.js";
 import { tokenNamed, wordOfToken } from "./vocabulary.js";
+import { tokenToExplain } from "./why.js";
 import { wordRecords } from "./words.js";
 
 /**
@@ -28,7 +30,8 @@ import { wordRecords } from "./words.js";
 
 /**
  * Where the session on show came from. The id is a chat's in the archive, a recording's address, or a file's own.
- * @typedef {{kind: "chat" | "url" | "page" | "file", id: string}} Source
+ * A `demo` plays while the model is getting ready.
+ * @typedef {{kind: "chat" | "url" | "page" | "file" | "demo", id: string}} Source
  */
 
 export const DEFAULT_PREFERENCES = {
@@ -184,6 +187,11 @@ export class Store {
     return this.view === "grid" || this.view === "paths" ? depth : "shown";
   }
 
+  /** The token of a reply that the Why view and its figure explain. */
+  get explained() {
+    return tokenToExplain(this.state.cursor, this.state.mode === "paused");
+  }
+
   /** What the inspector is on. */
   get subject() {
     const { word, token, vocabulary, pins } = this.state;
@@ -196,7 +204,14 @@ export class Store {
    */
   inspect(name, isToken = this.state.vocabulary === "tokens") {
     const token = isToken ? name : tokenNamed(name);
-    const word = token === null ? name.toLowerCase() : this.state.vocabulary === "tokens" ? token : wordOfToken(token);
+    const word =
+      token === null
+        ? isCompound(name)
+          ? name
+          : name.toLowerCase()
+        : this.state.vocabulary === "tokens"
+          ? token
+          : wordOfToken(token);
     this.update({ word, token, mode: "paused" });
   }
 

@@ -7,7 +7,7 @@ import { vocabularyOf } from "./lens-view.js";
 import { watchedWords, withPins } from "./selection.js";
 import { newestLeaf, pathTo } from "./session.js";
 
-export const VIEWS = /** @type {const} */ (["cloud", "grid", "paths", "terrain", "compare"]);
+export const VIEWS = /** @type {const} */ (["cloud", "grid", "paths", "terrain", "compare", "why"]);
 
 /** The part that points into one session. */
 export const NO_PLACE = {
@@ -20,6 +20,8 @@ export const NO_PLACE = {
   word: /** @type {string | null} */ (null),
   /** The raw token that was clicked to choose that word, if one was. */
   token: /** @type {string | null} */ (null),
+  /** The word that Why tells of. Null is the leading one. */
+  cause: /** @type {string | null} */ (null),
   /** The effect and the sweep that Compare shows, by `resultKey`. Null is the newest. */
   effect: /** @type {string | null} */ (null),
   sweep: /** @type {string | null} */ (null),
@@ -35,7 +37,7 @@ export const DEFAULT_VIEW = {
   /** Which layers the grid and the paths show. */
   depth: /** @type {Depth} */ ("shown"),
   /** What the paths plot. */
-  measure: /** @type {"rank" | "p"} */ ("rank"),
+  measure: /** @type {"rank" | "p" | "score"} */ ("rank"),
   /** What Compare shows under the answer. */
   tab: /** @type {"thoughts" | "sweep"} */ ("thoughts"),
   /** The layer that the terrain holds. */
@@ -56,7 +58,7 @@ const CHOICES = {
   beside: LENSES,
   vocabulary: ["english", "words", "tokens"],
   depth: ["shown", "all"],
-  measure: ["rank", "p"],
+  measure: ["rank", "p", "score"],
   tab: ["thoughts", "sweep"],
 };
 const SWITCHES = /** @type {const} */ ([
@@ -64,7 +66,7 @@ const SWITCHES = /** @type {const} */ ([
   ["template", "showTemplate"],
   ["zoom", "zoomed"],
 ]);
-const TEXTS = /** @type {const} */ (["word", "effect", "sweep"]);
+const TEXTS = /** @type {const} */ (["word", "cause", "effect", "sweep"]);
 
 /**
  * What a session opens with where its address says nothing else.
@@ -73,7 +75,7 @@ const TEXTS = /** @type {const} */ (["word", "effect", "sweep"]);
 export function openingView(session) {
   const last = session.turns.at(-1);
   const vocabulary = last ? vocabularyOf(last) : "english";
-  const view = last?.user.baseline == null ? "cloud" : "compare";
+  const view = last?.user.baseline != null ? "compare" : last?.answers.whys.length ? "why" : "cloud";
   return { ...DEFAULT_VIEW, view, vocabulary, pins: withPins([], watchedWords(session)) };
 }
 

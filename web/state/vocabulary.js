@@ -1,6 +1,7 @@
 // What counts as the same word, and which words carry no content. sublens/protocol/mentions.py has the same rules.
 import { stemmer } from "stemmer";
 import { FUNCTION_WORD_LIST } from "../generated/function-words.js";
+import { isSet } from "./concepts.js";
 
 const FUNCTION_WORDS = new Set(FUNCTION_WORD_LIST.split(/\s+/));
 
@@ -14,7 +15,7 @@ const stems = new Map();
 export const isPlainWord = (word) => /^[a-z][a-z'-]*$/i.test(word);
 
 /** Whether it can only be a raw token. @param {string} word */
-export const isWrittenOut = (word) => /[␣↵⇥]|<(0x|U\+)\w+>/.test(word);
+export const isWrittenOut = (word) => /[␣↵⇥]|<(0x|U\+)\w+>/.test(word) && !isSet(word);
 
 /** What to call a raw token so that the server takes it as it is, and not as a word. @param {string} token */
 export const exactName = (token) => (isWrittenOut(token) ? token : `⟨${token}⟩`);

@@ -3,6 +3,8 @@
 /** @import { Subject } from "./lookup.js" */
 /** @import { LensView } from "./lens-view.js" */
 /** @import { Position } from "./session.js" */
+import { isRanked } from "./lookup.js";
+import { weightOf } from "./readout.js";
 import { isUnspoken } from "./tags.js";
 import { historyOfWord } from "./trace.js";
 
@@ -11,9 +13,10 @@ import { historyOfWord } from "./trace.js";
  * @property {string} word
  * @property {number} presence Its probability, summed over the tokens.
  * @property {number} count The tokens at which it was recorded.
+ * @property {boolean} isBackground Its score stands out at none of them.
  * @property {Thought} peak
  * @property {Position} position Where the peak is.
- * @property {{position: Position, p: number}[]} peaks Its peak in each turn that has it.
+ * @property {{position: Position, weight: number}[]} peaks Its most telling reading in each turn that has it.
  */
 
 /**
@@ -27,16 +30,26 @@ export function wordRecords(lensView, stops) {
   for (const position of stops) {
     for (const thought of lensView.thoughts(position)) {
       const record = records.get(thought.w);
+      const weight = weightOf(thought);
       if (record) {
         record.presence += thought.p;
         record.count += 1;
+        record.isBackground &&= weight <= 0;
         if (thought.p > record.peak.p) Object.assign(record, { peak: thought, position });
         const last = record.peaks[record.peaks.length - 1];
-        if (last.position.turn !== position.turn) record.peaks.push({ position, p: thought.p });
-        else if (thought.p > last.p) Object.assign(last, { position, p: thought.p });
+        if (last.position.turn !== position.turn) record.peaks.push({ position, weight });
+        else if (weight > last.weight) Object.assign(last, { position, weight });
       } else {
-        const peaks = [{ position, p: thought.p }];
-        records.set(thought.w, { word: thought.w, presence: thought.p, count: 1, peak: thought, position, peaks });
+        const peaks = [{ position, weight }];
+        records.set(thought.w, {
+          word: thought.w,
+          presence: thought.p,
+          count: 1,
+          isBackground: weight <= 0,
+          peak: thought,
+          position,
+          peaks,
+        });
       }
     }
   }
@@ -48,13 +61,22 @@ export function wordRecords(lensView, stops) {
  * @type {(lensView: LensView, stops: Position[], subject: Subject) => WordRecord | undefined}
  */
 export function recordOf(lensView, stops, subject) {
-  const { heights, count, peak } = historyOfWord(lensView, stops, subject, "shown");
-  if (!peak) return undefined;
+  const { readings, count, peak } = historyOfWord(lensView, stops, subject, "shown");
+  if (!peak || isRanked(peak.reading)) return undefined;
   const { position, reading } = peak;
-  const presence = heights.reduce((sum, p) => sum + Math.max(p, 0), 0);
-  const thought = { w: subject.word, p: reading.p, d: 0, prof: [[reading.layer, reading.p]] };
-  const peaks = [{ position, p: reading.p }];
-  return { word: subject.word, presence, count, peak: /** @type {Thought} */ (thought), position, peaks };
+  const presence = readings.reduce((sum, one) => sum + (one?.p ?? 0), 0);
+  const p = Number(reading.p);
+  const thought = { w: subject.word, p, d: 0, prof: [[reading.layer, p]] };
+  const peaks = [{ position, weight: p }];
+  return {
+    word: subject.word,
+    presence,
+    count,
+    isBackground: false,
+    peak: /** @type {Thought} */ (thought),
+    position,
+    peaks,
+  };
 }
 
 /**
@@ -62,4 +84,4 @@ export function recordOf(lensView, stops, subject) {
  * @type {(lensView: LensView, record: WordRecord) => Position | undefined}
  */
 export const unspokenAt = (lensView, { word, peaks }) =>
-  peaks.toSorted((a, b) => b.p - a.p).find(({ position }) => isUnspoken(lensView, position, word))?.position;
+  peaks.toSorted((a, b) => b.weight - a.weight).find(({ position }) => isUnspoken(lensView, position, word))?.position;

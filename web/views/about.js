@@ -12,6 +12,7 @@ function provenance(hello) {
   const others = hello.lenses?.filter(({ name }) => name !== "main") ?? [];
   return facts([
     ["Model", hello.model],
+    ["Why this model", hello.chosen],
     ["Revision", hello.revision],
     ["Layers read", `${hello.layers.join(", ")} (of ${hello.n_layers}, counted from 0)`],
     ["Lens", lensLabel(hello, "main")],

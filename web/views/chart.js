@@ -1,6 +1,7 @@
-// Paths as lines on a scale of rank or probability, with their ignitions and peaks.
+// Paths as lines on a scale of rank, probability or score, with their ignitions and peaks.
 /** @import { LensView } from "../state/lens-view.js" */
 /** @import { Path, Point } from "../state/paths.js" */
+import { nameOf } from "../state/concepts.js";
 import { IGNITION_RANK } from "../state/paths.js";
 import { emphasis } from "../state/readout.js";
 import { svg } from "./dom.js";
@@ -10,7 +11,7 @@ import { svg } from "./dom.js";
 /**
  * @typedef {object} Chart
  * @property {Series[]} series
- * @property {"rank" | "p"} measure
+ * @property {"rank" | "p" | "score"} measure
  * @property {(point: Point) => number} place From 0 to 1 along the axis. Points outside it are not drawn.
  * @property {{at: number, label: string}[]} ticks In order of importance: those with no room lose their label.
  * @property {(point: Point) => string} describe
@@ -31,6 +32,14 @@ const PROBABILITY_TICKS = [0, 0.01, 0.1, 0.5, 1];
  */
 function scaleOf(measure, series) {
   if (measure === "p") return { height: emphasis, ticks: PROBABILITY_TICKS.map((p) => [p, `${p * 100}%`]) };
+  if (measure === "score") {
+    const scores = series.flatMap(({ path }) => path.points.map(({ score }) => score ?? 0));
+    const [least, most] = [scores.reduce((a, b) => Math.min(a, b), 0), scores.reduce((a, b) => Math.max(a, b), 4)];
+    const step = Math.ceil((most - least) / 4);
+    const [low, high] = [Math.floor(least / step), Math.ceil(most / step)];
+    const marks = Array.from({ length: high - low + 1 }, (_, i) => (low + i) * step);
+    return { height: (score) => (score / step - low) / (high - low), ticks: marks.map((score) => [score, `${score}`]) };
+  }
   const worst = series.reduce((most, { path }) => path.points.reduce((a, { rank }) => Math.max(a, rank), most), 10_000);
   const decades = Math.ceil(Math.log10(worst));
   const ranks = Array.from({ length: decades + 1 }, (_, i) => 10 ** i);
@@ -67,7 +76,10 @@ function endLabels(ends, x, bottom) {
 }
 
 /** @param {string} word */
-const shortName = (word) => (word.length > LONGEST_NAME ? `${word.slice(0, LONGEST_NAME - 1)}…` : word);
+function shortName(word) {
+  const name = nameOf(word);
+  return name.length > LONGEST_NAME ? `${name.slice(0, LONGEST_NAME - 1)}…` : name;
+}
 
 /**
  * What is left for the lines once the axes and the words have their room.
@@ -86,13 +98,13 @@ export function drawChart(size, { series, measure, place, ticks, describe, curso
   const x = (/** @type {number} */ at) => left + at * (right - left);
   const y = (/** @type {number} */ value) => bottom - scale.height(value) * (bottom - top);
   /** @type {(point: Point | undefined) => point is Point} */
-  const inView = (point) => point !== undefined && place(point) >= 0 && place(point) <= 1;
+  const inView = (point) => point?.[measure] != null && place(point) >= 0 && place(point) <= 1;
 
   /** @type {(point: Point, className: string, r: number, title: string) => SVGElement} */
   const dot = (point, className, r, title) =>
     svg(
       "circle",
-      { cx: x(place(point)), cy: y(point[measure]), r, class: className },
+      { cx: x(place(point)), cy: y(Number(point[measure])), r, class: className },
       svg("title", {}, `${title}${describe(point)}`),
     );
 
@@ -101,15 +113,15 @@ export function drawChart(size, { series, measure, place, ticks, describe, curso
     return svg(
       "g",
       { class: `series series-${index}${dashed ? " dashed" : ""}` },
-      svg("polyline", { points: shown.map((point) => `${x(place(point))},${y(point[measure])}`).join(" ") }),
-      ...(shown.length > MOST_DOTTED ? [] : shown.map((point) => dot(point, "point", 2, `${word} `))),
-      inView(ignition) && dot(ignition, "ignition", 8, `${word} ignites `),
-      inView(peak) && dot(peak, "peak", 4.5, `${word} peaks `),
+      svg("polyline", { points: shown.map((point) => `${x(place(point))},${y(Number(point[measure]))}`).join(" ") }),
+      ...(shown.length > MOST_DOTTED ? [] : shown.map((point) => dot(point, "point", 2, `${nameOf(word)} `))),
+      inView(ignition) && dot(ignition, "ignition", 8, `${nameOf(word)} ignites `),
+      inView(peak) && dot(peak, "peak", 4.5, `${nameOf(word)} peaks `),
     );
   });
   const ends = series.flatMap(({ path, word, index, dashed }) => {
     const last = path.points.findLast(inView);
-    return last && !dashed ? [{ word, index, y: y(last[measure]) }] : [];
+    return last && !dashed ? [{ word, index, y: y(Number(last[measure])) }] : [];
   });
   const lit = measure === "rank" ? y(IGNITION_RANK) - top : 0;
   return [

@@ -5,8 +5,8 @@
 /** @import { Position } from "../state/session.js" */
 /** @import { Store } from "../state/store.js" */
 import { collide, homeOf, place, railHeights } from "../state/layout.js";
-import { emphasis, peakLayer, thoughtAt } from "../state/readout.js";
-import { isUnspoken, shownThoughts, tagOf } from "../state/tags.js";
+import { peakLayer, prominence, thoughtAt } from "../state/readout.js";
+import { isBackground, isUnspoken, shownThoughts, tagOf } from "../state/tags.js";
 import { palette, textWidth } from "./canvas.js";
 import { counted, percent, tagLabel } from "./format.js";
 
@@ -17,6 +17,7 @@ import { counted, percent, tagLabel } from "./format.js";
  * @property {number} layer
  * @property {string} kind
  * @property {boolean} unspoken
+ * @property {boolean} quiet It is background.
  * @property {string} caption As much of the full one as there is room for.
  * @property {string} fullCaption
  * @property {number} fontSize
@@ -81,7 +82,7 @@ function measure(thought, caption, { heights, left, right, smallest, largest, ca
   const rail = heights.get(peakLayer(thought)) ?? 0;
   // Wide enough upright or in italics, so that a change of tag moves nothing.
   const perPixel = Math.max(...["", "italic "].map((style) => textWidth(thought.w, `${style}100px ${serif}`))) / 100;
-  const wanted = smallest + (largest - smallest) * emphasis(thought.p);
+  const wanted = smallest + (largest - smallest) * prominence(thought);
   // Every new size is a font for the browser to set up, so sizes go in steps of two pixels.
   const fontSize = 2 * Math.floor(Math.min(wanted + 1, (right - left - 6) / perPixel, rail / LINE_HEIGHT) / 2);
   const width = Math.ceil(Math.max(perPixel * fontSize, textWidth(caption, `${captionSize}px ${sans}`))) + 4;
@@ -115,7 +116,8 @@ function placeAll(store, { lensView, position }, thoughts, geometry, reserved, {
     const closeUp = packed && thoughts.filter((other) => peakLayer(other) === layer).length >= CROWD;
     const found = fit(thought, captions, ({ x }) => (closeUp ? 0 : x));
     const unspoken = thought.p >= WEAKEST_ACCENT && isUnspoken(lensView, position, thought.w);
-    if (found) words.push({ ...found, thought, position, layer, kind: tag.kind, unspoken, fullCaption, age: 0 });
+    const quiet = tag.kind !== "next" && isBackground(lensView, position, thought.w);
+    if (found) words.push({ ...found, thought, position, layer, kind: tag.kind, unspoken, quiet, fullCaption, age: 0 });
   });
   for (const word of words.filter(({ caption, fullCaption }) => caption !== fullCaption)) {
     const { thought, fullCaption, box } = word;
@@ -161,7 +163,7 @@ export function layOut(store, scene, geometry, previous, calligram) {
 
   /** @param {Placed[]} list Strong words count for more than weak ones, and captions for a little. */
   const worth = (list) =>
-    list.reduce((sum, { thought, caption }) => sum + (0.1 + emphasis(thought.p)) * (1 + caption.length / 100), 0);
+    list.reduce((sum, { thought, caption }) => sum + (0.1 + prominence(thought)) * (1 + caption.length / 100), 0);
   /** @type {Placed[]} */
   let words = [];
   for (const style of STYLES) {

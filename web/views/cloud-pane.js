@@ -148,13 +148,13 @@ export class CloudPane {
   /** @type {(placed: Placed, animate: boolean, only: boolean) => HTMLButtonElement} */
   #show(placed, animate, only) {
     const { state } = this.app.store;
-    const { thought, box, fontSize, age, kind, unspoken, caption, fullCaption, layer, position } = placed;
+    const { thought, box, fontSize, age, kind, unspoken, quiet, caption, fullCaption, layer, position } = placed;
     const old = this.#drawn.get(thought.w);
     const button = old?.button ?? this.#words.appendChild(this.#button(thought.w));
     const shrink = Math.min(1, Math.max(TRAIL_SHRINK ** age, SMALLEST_TRAIL / fontSize));
     button.className = age
       ? classes("word trail", { fading: animate && age > 1 })
-      : classes(`word ${phaseOf(position)} tag-${kind}`, { unspoken, only });
+      : classes(`word ${phaseOf(position)} tag-${kind}`, { unspoken, quiet, only });
     button.style.cssText = `left: ${box.x}px; top: ${box.y}px; width: ${box.width}px; height: ${box.height}px;
       --size: ${fontSize}px; --shrink: ${shrink}; --strength: ${FAINTEST + (1 - FAINTEST) * emphasis(thought.p)}`;
     button.ariaLabel = `${thought.w}, ${fullCaption}, layer ${layer}${only && !age ? ", only on this side" : ""}`;

@@ -2,7 +2,7 @@
 /** @import { App, View } from "../main.js" */
 /** @import { Pair, Shift } from "../state/comparison.js" */
 /** @import { Position, Turn } from "../state/session.js" */
-import { positionInText, visibleSpan } from "../state/alignment.js";
+import { positionInText, spansOf, visibleSpan } from "../state/alignment.js";
 import { counterpart, partingOf, positionAt, shiftsOf } from "../state/comparison.js";
 import { editsOf } from "../state/edits.js";
 import { changes } from "../state/memo.js";
@@ -36,11 +36,13 @@ class Run {
     };
   }
 
-  /** @param {Turn} turn */
-  show(turn) {
+  /** @type {(turn: Turn, lastShown: number) => void} */
+  show(turn, lastShown) {
+    const last = positionAt(turn, lastShown);
+    const until = last && (last.reading ? 0 : spansOf(turn)[last.step].end);
     this.turn = turn;
     setText(this.title, editsOf(turn).map(editName).join(", ") || "Unedited");
-    this.reply.show(turn.reply, replyPieces(turn));
+    this.reply.show(turn.reply, replyPieces(turn, undefined, until));
   }
 
   /** @param {Position | undefined} position */
@@ -102,17 +104,26 @@ export function compareView(app) {
     );
   }
 
+  /** The last position that may be shown. "Hold the reply" hides what lies beyond the cursor, in both runs. */
+  function lastShown() {
+    const { cursor } = store.state;
+    const end = cursor?.turn.positions.at(-1);
+    return cursor && end && store.holds(end) ? Number(cursor.frame.pos) : Number.POSITIVE_INFINITY;
+  }
+
   /** @param {Pair} pair */
   function showPair(pair) {
     const turns = [pair.baseline, pair.edited];
     const parting = partingOf(pair);
     const firsts = turns.map((turn) => (parting === null ? undefined : positionAt(turn, parting)));
-    for (const [i, run] of runs.entries()) run.show(turns[i]);
+    for (const [i, run] of runs.entries()) run.show(turns[i], lastShown());
     light("parted", ...runs.map((run, i) => run.rangeOf(firsts[i])));
     for (const [i, run] of runs.entries()) run.reveal(firsts[i]);
     const lastShared = parting === null ? undefined : positionAt(store.turn ?? pair.edited, parting - 1);
     const running = turns.some((turn) => turn === store.state.running);
-    setText(byId("to-parting"), partingLabel(pair, parting, running));
+    const isHeld = (parting ?? Number.MAX_VALUE) > lastShown();
+    setText(byId("to-parting"), isHeld ? "The runs have not parted so far." : partingLabel(pair, parting, running));
+    byId("shifts").hidden = isHeld;
     Object.assign(byId("to-parting"), { disabled: !lastShared, onclick: () => lastShared && player.seek(lastShared) });
     const { gained, lost, tokens } = shiftsOf(store.lensView, pair);
     byId("shifts").title = `Change in probability, summed over the ${counted(tokens, "token")} that the runs share`;
@@ -160,11 +171,15 @@ export function compareView(app) {
     byId("no-baseline").hidden = !!pair;
     byId("run-unedited").hidden = !chat.canSend;
     if (pair) {
-      if (pairChanged(pair, timeline, lensView, store.state.running)) showPair(pair);
+      if (pairChanged(pair, timeline, lensView, store.state.running, lastShown())) showPair(pair);
       showPosition(pair);
       pauseAtParting(pair);
     }
     const edited = /** @type {Turn} */ (pair?.edited ?? turn);
-    paintSweep(edited, paintEffect(edited));
+    const effect = paintEffect(edited);
+    paintSweep(edited, effect);
+    const isHeld = [...edited.answers.effects, ...edited.answers.sweeps].some(({ pos }) => pos >= lastShown());
+    byId("compare-held").hidden = !isHeld;
+    byId("compare").classList.toggle("held", isHeld);
   };
 }

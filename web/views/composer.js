@@ -43,6 +43,7 @@ export function composerView(app) {
       if (field.value.startsWith(text)) field.value = field.value.slice(text.length);
       draft.set(field.value);
     };
+    if (store.state.source?.kind === "demo" && store.state.link.stage === "ready") chat.show();
     chat.send(text, store.state.leaf, { onAccepted });
   };
 
@@ -55,21 +56,25 @@ export function composerView(app) {
     fill(
       byId("recording"),
       h("p", {}, h("b", {}, name), hasServer ? "" : " is a recording. To chat with a model, run Sublens yourself."),
-      hasServer && h("button", { className: "solid", onclick: () => chat.show() }, "Back to the chat"),
+      hasServer &&
+        chat.hasSession &&
+        h("button", { className: "solid", onclick: () => chat.show() }, "Back to the chat"),
       ...others,
     );
   }
 
   const [examplesChanged, recordingChanged, editsChanged] = [changes(), changes(), changes()];
   return () => {
-    const { link, recording, pending, settings, leaf, running, asking, catchingUp } = store.state;
+    const { link, source, recording, pending, settings, leaf, running, asking, catchingUp } = store.state;
     const raw = isRaw(settings, link.hello);
     const hasServer = link.stage !== "none";
-    byId("composer").hidden = recording !== null || !hasServer;
-    byId("recording").hidden = recording === null;
+    // A message can be written while the demo plays, and sending it leaves the demo.
+    const isWarmingUp = source?.kind === "demo";
+    byId("composer").hidden = (recording !== null && !isWarmingUp) || !hasServer;
+    byId("recording").hidden = recording === null || isWarmingUp;
     byId("examples").hidden = leaf !== null || !chat.canSend;
     byId("stop").hidden = !store.busy;
-    Object.assign(byId("send"), { hidden: store.busy, disabled: !chat.canSend });
+    Object.assign(byId("send"), { hidden: store.busy, disabled: isWarmingUp ? link.stage !== "ready" : !chat.canSend });
     const lost = link.stage === "lost" ? "The server is not answering. Reconnecting…" : "";
     const silent = link.silent && "The server has stopped answering. This goes on if it comes back.";
     const queued =
@@ -78,8 +83,9 @@ export function composerView(app) {
       "Waiting: the model is busy with another turn or a sweep.";
     const behind = catchingUp && running?.positions.length === 0 && catchingUp.message + progressLabel(catchingUp);
     setText(byId("waiting"), silent || queued || behind || lost);
-    if (editsChanged(editsOf(leaf))) {
-      const names = editsOf(leaf).map(editName).join(", ");
+    const edits = editsOf(isWarmingUp ? null : leaf);
+    if (editsChanged(edits)) {
+      const names = edits.map(editName).join(", ");
       setText(byId("in-force"), names && `In force for the next message: ${names}`);
     }
     if (examplesChanged(raw)) {
@@ -87,6 +93,7 @@ export function composerView(app) {
       const swap = raw ? [] : [h("h2", {}, "Or change a thought"), example(SWAP_EXAMPLE.prompt)];
       fill(byId("examples"), h("h2", {}, "Try one"), ...examplePrompts(raw).map(example), ...swap);
     }
-    if (recordingChanged(recording, hasServer) && recording !== null) showRecording(recording, hasServer);
+    if (recordingChanged(recording, hasServer, chat.hasSession) && recording !== null)
+      showRecording(recording, hasServer);
   };
 }

@@ -1,12 +1,26 @@
 // The fields of the edit form: the edit that they describe, and what is wrong with them, in the form's own words.
 /** @import { Hello, Intervention } from "../generated/protocol" */
 /** @import { Draft } from "../state/edits.js" */
-import { editableLayers, layersBetween } from "../state/edits.js";
+import { editableLayers, hasOwnLayers, layersBetween } from "../state/edits.js";
 
-const NAMES = /** @type {const} */ (["op", "word", "to", "strength", "low", "high", "from_pos", "to_pos", "both_ways"]);
-// The same as in sublens/protocol/requests.py.
+const NAMES = /** @type {const} */ ([
+  "op",
+  "word",
+  "to",
+  "top",
+  "strength",
+  "low",
+  "high",
+  "from_pos",
+  "to_pos",
+  "both_ways",
+]);
+// The same as in sublens/protocol/checks.py.
 const MOST_EDITS = 16;
 const STRONGEST = 100;
+const MOST_DIRECTIONS = 25;
+
+const USUAL_DIRECTIONS = 10;
 
 /** @typedef {Record<(typeof NAMES)[number], HTMLInputElement>} Fields */
 
@@ -37,17 +51,24 @@ function layerRange({ low, high }, hello) {
   return first === undefined && last === undefined ? null : [first ?? lowest, last ?? highest];
 }
 
-/** An empty field leaves the default to the server. @type {(fields: Fields, hello: Hello) => Intervention} */
-export function readEdit(fields, hello) {
-  const { op, word, to, strength, from_pos, to_pos, both_ways } = fields;
+/**
+ * An empty field leaves the default to the server. Vectors have no field, so they stay as they were in `before`.
+ * @type {(fields: Fields, hello: Hello, before: Intervention) => Intervention}
+ */
+export function readEdit(fields, hello, before) {
+  const { op, word, to, top, strength, from_pos, to_pos, both_ways } = fields;
   const range = layerRange(fields, hello);
+  const count = numberIn(top) ?? USUAL_DIRECTIONS;
   return {
     op: /** @type {Intervention["op"]} */ (op.value),
     word: word.value.trim(),
+    ...(op.value === "top" && { op: "ablate", word: `top ${count}`, top: count }),
     to: op.value === "swap" ? to.value.trim() : undefined,
+    vector: before.vector,
+    to_vector: before.to_vector,
     both_ways: op.value === "swap" ? both_ways.checked : undefined,
     strength: numberIn(strength),
-    layers: range ? layersBetween(hello, ...range) : undefined,
+    layers: hasOwnLayers(before) ? before.layers : range ? layersBetween(hello, ...range) : undefined,
     from_pos: numberIn(from_pos),
     to_pos: numberIn(to_pos),
   };
@@ -57,22 +78,30 @@ export function readEdit(fields, hello) {
 export function writeEdit(fields, edit) {
   const range = edit.layers?.length ? { low: Math.min(...edit.layers), high: Math.max(...edit.layers) } : {};
   for (const name of NAMES) fields[name].value = `${Reflect.get({ ...edit, ...range }, name) ?? ""}`;
+  if (edit.top) [fields.op.value, fields.word.value] = ["top", ""];
   fields.both_ways.checked = edit.both_ways === true;
 }
 
 /** @param {Fields} fields */
 export function missingWord({ op, word, to }) {
-  if (!word.value.trim()) return "Type the word to edit.";
+  if (op.value !== "top" && !word.value.trim()) return "Type the word to edit.";
   return op.value === "swap" && !to.value.trim() ? "Type the word to swap it for." : "";
 }
 
 /** @param {Fields} fields */
 function strengthProblem({ op, strength }) {
   const value = numberIn(strength) ?? 0;
-  if (op.value === "ablate") {
+  if (op.value === "ablate" || op.value === "top") {
     return value >= 0 && value <= 1 ? "" : "Strength is the share of the word to remove: a number from 0 to 1.";
   }
   return Math.abs(value) <= STRONGEST ? "" : `Strength is a number from −${STRONGEST} to ${STRONGEST}.`;
+}
+
+/** @param {Fields} fields */
+function countProblem({ op, top }) {
+  const count = numberIn(top) ?? USUAL_DIRECTIONS;
+  const isSound = op.value !== "top" || (isWholeOrEmpty(top) && count >= 1 && count <= MOST_DIRECTIONS);
+  return isSound ? "" : `The number of directions is a whole number from 1 to ${MOST_DIRECTIONS}.`;
 }
 
 /** @type {(fields: Fields, hello: Hello) => string} */
@@ -105,10 +134,10 @@ function orderProblem(noun, first, last, ends) {
 }
 
 /**
- * Why the server would refuse the draft, or nothing. Only the server can tell whether a word is one token.
+ * Why the server would refuse the draft, or nothing.
  * @type {(fields: Fields, draft: Draft, hello: Hello) => string}
  */
 export function problemWith(fields, { edits }, hello) {
   if (edits.length > MOST_EDITS) return `A turn can have up to ${MOST_EDITS} edits. Take one off first.`;
-  return strengthProblem(fields) || layersProblem(fields, hello) || positionsProblem(fields);
+  return countProblem(fields) || strengthProblem(fields) || layersProblem(fields, hello) || positionsProblem(fields);
 }

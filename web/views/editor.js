@@ -2,9 +2,10 @@
 /** @import { Hello } from "../generated/protocol" */
 /** @import { View } from "../main.js" */
 /** @import { Draft } from "../state/edits.js" */
+import { hasOwnLayers } from "../state/edits.js";
 import { changes } from "../state/memo.js";
-import { chip } from "./chips.js";
-import { byId, fill, setText } from "./dom.js";
+
+import { byId, setText } from "./dom.js";
 import { defaultLayers, fieldsOf, missingWord, problemWith, readEdit, writeEdit } from "./edit-fields.js";
 import { editName, rangeLabel } from "./format.js";
 
@@ -23,7 +24,10 @@ export function editorView({ store, chat, player }) {
   function takeFields() {
     const { draft, session } = store.state;
     if (!draft || !session) return;
-    written = { ...draft, edits: draft.edits.with(draft.index, readEdit(fields, session.hello)) };
+    written = {
+      ...draft,
+      edits: draft.edits.with(draft.index, readEdit(fields, session.hello, draft.edits[draft.index])),
+    };
     store.update({ draft: written, refusal: null });
   }
   function run() {
@@ -53,15 +57,6 @@ export function editorView({ store, chat, player }) {
     if (draft?.turn.positions.length && cursor?.turn !== draft.turn) player.switchBranch(draft.turn);
   };
 
-  /** @type {(choice: string, refused: string | null | undefined) => HTMLElement} */
-  function choiceChip(choice, refused) {
-    const onclick = () => {
-      (fields.word.value.trim() === refused ? fields.word : fields.to).value = choice;
-      form.requestSubmit();
-    };
-    return chip(choice, "", { onclick });
-  }
-
   const changed = changes();
   return () => {
     const { draft, session, refusal } = store.state;
@@ -72,11 +67,17 @@ export function editorView({ store, chat, player }) {
     if (isNew) writeEdit(fields, edit);
     written = draft;
     fields.to.disabled = byId("edit-to").hidden = byId("edit-both-ways").hidden = edit.op !== "swap";
+    fields.word.hidden = edit.top != null;
+    byId("edit-top").hidden = edit.top == null;
+    // The name of a vector is only a label, so typing another would change nothing.
+    [fields.word.readOnly, fields.to.readOnly] = [!!edit.vector, !!edit.to_vector];
+    fields.op.disabled = !!(edit.vector || edit.to_vector);
+    fields.low.disabled = fields.high.disabled = hasOwnLayers(edit);
     fields.strength.placeholder = `${hello.strengths?.[edit.op] ?? ""}`;
     [fields.low.placeholder, fields.high.placeholder] = defaultLayers(hello).map(String);
     // A drag on the grid keeps the keyboard there.
     if (isNew && !document.activeElement?.closest("#grid-scroll"))
-      (edit.word && edit.op === "swap" ? fields.to : fields.word).focus();
+      (edit.top ? fields.top : edit.word && edit.op === "swap" ? fields.to : fields.word).focus();
 
     const error = refusal && !refusal.question ? refusal.error : null;
     const others = draft.edits.filter((other) => other !== edit).map(editName);
@@ -85,7 +86,7 @@ export function editorView({ store, chat, player }) {
     const hint = store.view === "grid" ? "Drag on the grid to narrow it." : where;
     setText(byId("edit-note"), `${hint}${others.length ? ` It is added to: ${others.join(", ")}.` : ""}`);
     setText(byId("edit-problem"), problem(draft, hello) || (error?.message ?? ""));
-    fill(byId("edit-choices"), ...(error?.choices ?? []).map((choice) => choiceChip(choice, error?.word)));
+
     byId("edit-on-grid").hidden = store.view === "grid";
     byId("edit-run", HTMLButtonElement).disabled = !chat.canSend;
   };

@@ -4,17 +4,18 @@
 /** @import { Turn } from "../state/session.js" */
 import { namedAnswers } from "../state/answers.js";
 import { partingOf, positionAt } from "../state/comparison.js";
+import { nameOf } from "../state/concepts.js";
 import { changes } from "../state/memo.js";
 import { hasSource } from "../state/questions.js";
 import { byId, fill, h, setText } from "./dom.js";
 import {
   absenceLabel,
-  controlsLabel,
   controlsNote,
   finePercent,
   positionLabel,
   progressLabel,
   spellingLabel,
+  spreadLabel,
   verdictLabel,
 } from "./format.js";
 import { resultPicker } from "./results.js";
@@ -75,7 +76,7 @@ export function effectPainter({ store, asker }) {
         title: spellingLabel(spelling),
         onclick: () => store.inspect(spelling.word, `${spelling.tracked}` === spelling.word),
       },
-      spelling.word,
+      nameOf(spelling.word),
     );
     return h(
       "tr",
@@ -88,7 +89,7 @@ export function effectPainter({ store, asker }) {
       ),
       h("td", {}, finePercent(clean)),
       h("td", { className: "after" }, finePercent(edited)),
-      h("td", { title: controls.map(finePercent).join(", ") }, controlsLabel(controls)),
+      h("td", { title: controls.map(finePercent).join(", ") }, spreadLabel(controls)),
       h("td", {}, plot(answer)),
     );
   }

@@ -10,6 +10,7 @@ import { gridFigure } from "../figures/grid.js";
 import { pathsFigure } from "../figures/paths.js";
 import { terrainFigure } from "../figures/terrain.js";
 import { traceFigure } from "../figures/trace.js";
+import { whyFigure } from "../figures/why.js";
 import { changes } from "../state/memo.js";
 import { byId, fill, h, setText } from "./dom.js";
 import { download } from "./saving.js";
@@ -17,6 +18,7 @@ import { download } from "./saving.js";
 /** By the name that their files get. @type {Record<string, Kind>} */
 const KINDS = {
   cloud: cloudFigure,
+  why: whyFigure,
   trace: traceFigure,
   grid: gridFigure,
   paths: pathsFigure,

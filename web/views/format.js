@@ -1,12 +1,16 @@
 // The page's wording for numbers, tokens and tags.
 /** @import { Effect, Hello, Intervention, Spelling, Status } from "../generated/protocol" */
 /** @import { LensName, LensView } from "../state/lens-view.js" */
+/** @import { Reading } from "../state/lookup.js" */
 /** @import { Position, Turn } from "../state/session.js" */
 /** @import { Link, Store } from "../state/store.js" */
 /** @import { Tag } from "../state/tags.js" */
 import { namedAnswers } from "../state/answers.js";
 import { positionAt } from "../state/comparison.js";
+import { membersOf, nameOf } from "../state/concepts.js";
+import { rankShade } from "../state/lookup.js";
 import { hasSource } from "../state/questions.js";
+import { emphasis } from "../state/readout.js";
 import { instrumentDifference } from "../state/session.js";
 
 /**
@@ -40,7 +44,8 @@ export const phaseOf = (position) => (position.reading ? "reading" : "replying")
 
 /** @type {(tag: Tag, position: Position, running: Turn | null) => string} */
 export function tagLabel({ kind, said }, position, running) {
-  if (!said) return kind === "echo" ? "echo" : position.turn === running ? "not said yet" : "never said";
+  if (kind === "echo" || kind === "background") return kind;
+  if (!said) return position.turn === running ? "not said yet" : "never said";
   const verb = said.reading ? "read" : "said";
   return kind === "next" ? `about to be ${verb}` : `${verb} ${said.step - position.step} tokens later`;
 }
@@ -81,6 +86,24 @@ export const progressLabel = (status) => (status?.progress == null ? "" : ` ${Ma
 /** @param {number} rank */
 export const rankLabel = (rank) => `rank ${rank.toLocaleString("en")}`;
 
+/** Where the labels of a scale of shades stand, from 0 to 1. @type {(byRank: boolean) => [share: number, label: string][]} */
+export const scaleTicks = (byRank) =>
+  byRank
+    ? [10_000, 100, 10, 1].map((rank) => [rankShade(rank), rank > 1 ? rank.toLocaleString("en") : "rank 1"])
+    : [0, 0.01, 0.1, 0.5, 1].map((p) => [emphasis(p), `${p * 100}${p ? "%" : ""}`]);
+
+/** @param {number} score */
+export const scoreLabel = (score) => `score ${score.toFixed(1).replace("-", "−")}`;
+
+/**
+ * Whatever is known of a concept in one cell. A phrase has no probability, and a set names its best member.
+ * @type {(reading: Partial<Reading>, share?: (p: number) => string) => string}
+ */
+export const readingLabel = ({ p, rank, score, member }, share = percent) =>
+  [member, p != null && share(p), rank && rankLabel(rank), score != null && scoreLabel(score)]
+    .filter(Boolean)
+    .join(", ");
+
 /** @type {(noun: string, first: number, last: number) => string} */
 export const rangeLabel = (noun, first, last) => (first === last ? `${noun} ${first}` : `${noun}s ${first}–${last}`);
 
@@ -98,17 +121,19 @@ export const swapArrow = ({ both_ways }) => (both_ways ? " ⇄ " : " → ");
 
 /** @param {Intervention} edit */
 export function editName(edit) {
-  const { op, strength } = edit;
-  const [word, to] = [edit.word, edit.to].map((name) => name?.replace(/^␣(?=\p{L})/u, ""));
+  const { op, strength, top } = edit;
+  if (top) return `remove the ${top === 1 ? "strongest direction" : `${top} strongest directions`}`;
+  const [word, to] = [edit.word, edit.to].map((name) => name && nameOf(name).replace(/^␣(?=\p{L})/u, ""));
   if (op === "swap") return `${word}${swapArrow(edit)}${to}`;
   if (op === "ablate") return `remove ${word}`;
   return `${(strength ?? 1) < 0 ? "suppress" : "amplify"} ${word}`;
 }
 
 /** @param {Intervention} edit */
-export function editScope({ strength, layers, from_pos, to_pos }) {
+export function editScope({ strength, layers, from_pos, to_pos, vector, to_vector }) {
   const first = from_pos ?? 1;
   return [
+    (vector || to_vector) && "own vector",
     strength != null && `strength ${strength}`,
     layers?.length && bandLabel(layers),
     to_pos == null ? `from position\u00a0${first}` : rangeLabel("position", first, to_pos),
@@ -118,7 +143,9 @@ export function editScope({ strength, layers, from_pos, to_pos }) {
 }
 
 /** @param {Spelling} spelling */
-export function spellingLabel({ tracked, split }) {
+export function spellingLabel({ word, tracked, phrase, members, split }) {
+  if (members) return `the best of ${membersOf(word).join(", ")}`;
+  if (phrase) return `${phrase.join(" · ")}, read as a whole`;
   const tokens = tracked.join(", ");
   if (split) return `splits into ${split.join(" · ")}; only its start is tracked: ${tokens}`;
   return tracked.length > 1 ? `the likeliest of ${tokens}` : `the token ${tokens}`;
@@ -163,7 +190,7 @@ export const VERDICTS = {
 
 /** A verdict of no effect reaches only as far as what was measured. @param {Effect} effect */
 export function verdictLabel(effect) {
-  const named = namedAnswers(effect).map(({ spelling }) => spelling.word);
+  const named = namedAnswers(effect).map(({ spelling }) => nameOf(spelling.word));
   const reach = `${named.length ? ` on ${named.join(", ")}` : ""}${effect.searched === false ? " here" : ""}`;
   return VERDICTS[effect.verdict] + (effect.verdict === "none" ? reach : "");
 }
@@ -174,10 +201,10 @@ export function positionLabel(turn, pos) {
   return position ? `after “${tokenLabel(position)}” (position ${pos})` : `after position ${pos}`;
 }
 
-/** @param {number[]} controls */
-export function controlsLabel(controls) {
-  const [low, high] = [Math.min(...controls), Math.max(...controls)].map(finePercent);
-  return !controls.length ? "none" : low === high ? low : `${low} to ${high}`;
+/** The least and the greatest of some probabilities. @param {number[]} probabilities */
+export function spreadLabel(probabilities) {
+  const [low, high] = [Math.min(...probabilities), Math.max(...probabilities)].map(finePercent);
+  return !probabilities.length ? "none" : low === high ? low : `${low} to ${high}`;
 }
 
 /** @param {Effect} effect */

@@ -1,9 +1,10 @@
-// Under the grid: the top ten of the chosen cell, and what can be done with a dragged block.
+// Under the grid: the top ten of the chosen cell, its decomposition, and what can be done with a dragged block.
 /** @import { App } from "../main.js" */
 /** @import { GridRow, Span } from "../state/grid.js" */
 import { draftAdding, scopeOf } from "../state/edits.js";
 import { holdsTokens, isOnlyHere, topAt } from "../state/grid.js";
 import { changes } from "../state/memo.js";
+import { missingDecomposition } from "../state/questions.js";
 import { chip } from "./chips.js";
 import { byId, fill, h, setText } from "./dom.js";
 import { absenceLabel, lensLabel, percent, rangeLabel, tokenLabel } from "./format.js";
@@ -17,7 +18,37 @@ function spanLabel({ first, last, layers }) {
 }
 
 /** @type {(app: App) => (row: GridRow) => void} */
-export function gridDetailPainter({ store, chat }) {
+export function gridDetailPainter({ store, chat, asker }) {
+  /** The row whose cell at the cursor is on show. @type {GridRow | undefined} */
+  let shown;
+  /** The last block is the model's output, and no lens stands between it and the vocabulary. */
+  function lensCell() {
+    const { cursor } = store.state;
+    const { lensView, layer = null } = shown ?? {};
+    return cursor && lensView && layer !== null && layer !== lensView.outputLayer ? { lensView, cursor, layer } : null;
+  }
+  asker.want(() => {
+    const cell = store.view === "grid" && store.state.mode === "paused" && lensCell();
+    return cell ? [missingDecomposition(cell.lensView, cell.cursor, cell.layer)] : [];
+  });
+
+  function showDecomposition() {
+    const cell = lensCell();
+    const found = cell?.cursor.turn.answers.decomposition(cell.lensView.lens, cell.cursor.frame.pos, cell.layer);
+    const hint = store.hasModel && !cell ? "Click a layer’s cell to see the few words that its state is made of." : "";
+    if (!decompositionChanged(found, hint, store.hasModel)) return;
+    byId("decomposition").className = store.hasModel || found ? "open" : "";
+    if (!found) return fill(byId("decomposition"), h("small", {}, hint));
+    const chips = found.parts.map(({ word, token, coefficient }) =>
+      chip(word, coefficient.toLocaleString("en", { maximumSignificantDigits: 3 }), {
+        title: token,
+        onclick: () => store.inspect(token, true),
+      }),
+    );
+    const share = `These explain ${percent(found.explained)} of the state; as many random directions, ${percent(found.random)}.`;
+    fill(byId("decomposition"), h("p", {}, h("b", {}, "Made of"), " ", h("small", {}, share)), h("div", {}, ...chips));
+  }
+
   byId("every-layer").onclick = () => store.update({ depth: store.state.depth === "all" ? "shown" : "all" });
   byId("edit-span").onclick = () => {
     const { span, session } = store.state;
@@ -30,8 +61,13 @@ export function gridDetailPainter({ store, chat }) {
     store.update({ draft, refusal: null, word: null });
   };
 
-  const changed = changes();
+  const [changed, decompositionChanged] = [changes(), changes()];
   return (row) => {
+    const isNewRow = row !== shown;
+    shown = row;
+    // Another row may need another question.
+    if (isNewRow) store.update();
+    showDecomposition();
     const { cursor, session, depth, span, draft } = store.state;
     if (!session) return;
     const top = cursor && topAt(row, cursor);

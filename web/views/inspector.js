@@ -5,24 +5,27 @@
 /** @import { LensView } from "../state/lens-view.js" */
 /** @import { Position } from "../state/session.js" */
 /** @import { Store } from "../state/store.js" */
+import { isSet, nameOf } from "../state/concepts.js";
 import { draftAdding } from "../state/edits.js";
-import { recordedAt, strongest } from "../state/lookup.js";
+import { isRanked, recordedAt, shadeOf, strongest } from "../state/lookup.js";
 import { changes } from "../state/memo.js";
 import { missingWatch } from "../state/questions.js";
 import { spellingOf } from "../state/selection.js";
-import { tagOf } from "../state/tags.js";
+import { isBackground, tagOf } from "../state/tags.js";
 import { historyOfWord } from "../state/trace.js";
 import { exactName } from "../state/vocabulary.js";
 import { beginDrawing, columnsOf, palette, surfaceKey } from "./canvas.js";
+import { completionsPainter } from "./completions.js";
 import { byId, facts, fill, h, setPressed, setText, watchSize } from "./dom.js";
-import { counted, lensLabel, percent, phaseOf, rankLabel, tagLabel, tokenLabel } from "./format.js";
+import { counted, lensLabel, phaseOf, readingLabel, spellingLabel, tagLabel, tokenLabel } from "./format.js";
 import { pinWords } from "./pins.js";
 
 /**
- * Bars from 0 to 100%. A token where the word was not recorded gets no bar, and a recorded one is never invisible.
- * @type {(size: {width: number, height: number}, stops: Position[], heights: number[]) => void}
+ * Bars from 0 to 100%, or by rank. A token where the word was not recorded gets no bar, and a recorded one is never invisible.
+ * @type {(size: {width: number, height: number}, stops: Position[], readings: (LayerReading | undefined)[]) => void}
  */
-function drawSparkline(size, stops, heights) {
+function drawSparkline(size, stops, readings) {
+  const heights = readings.map((one) => (one ? (isRanked(one) ? shadeOf(one) : Number(one.p)) : -1));
   const context = beginDrawing(byId("sparkline", HTMLCanvasElement), size);
   for (const { x, width, start, end } of columnsOf({ first: 0, count: stops.length }, size.width, 1.5)) {
     const highest = Math.max(...heights.slice(start, end));
@@ -34,10 +37,12 @@ function drawSparkline(size, stops, heights) {
 }
 
 /** @type {(lensView: LensView, reading: LayerReading | undefined) => string} */
-function readingLabel({ outputLayer }, reading) {
+function placeLabel({ outputLayer }, reading) {
   if (!reading) return "not recorded";
-  const { layer, p, rank } = reading;
-  return `${percent(p)} ${layer === outputLayer ? "as the next token" : `at layer ${layer}`}${rank ? `, ${rankLabel(rank)}` : ""}`;
+  const { layer, p, rank, member } = reading;
+  const where = layer === outputLayer ? "as the next token" : `at layer ${layer}`;
+  const value = p === null ? readingLabel({ member, rank }) : readingLabel({ member, p });
+  return `${value} ${where}${rank && p !== null ? `, ${readingLabel({ rank })}` : ""}`;
 }
 
 /**
@@ -104,6 +109,8 @@ export function inspectorView(app) {
   const size = watchSize(byId("sparkline"), () => store.update());
   const renderActions = bindActions(app);
   const toPeak = h("button", { title: "Go to the peak" });
+  const paintCompletions = completionsPainter(app);
+  const score = h("span", { title: "Standard deviations above what this lens gives it in unrelated text" });
   const [here, hereBeside, standing] = [h("span"), h("span"), h("span")];
   byId("close-inspector").onclick = () => store.update({ word: null });
 
@@ -114,17 +121,20 @@ export function inspectorView(app) {
     byId("inspector").hidden = !subject;
     if (!subject || !session) return;
     const { word, isToken, watchedAs } = subject;
+    paintCompletions();
     if (actionsChanged(watchedAs, store.hasModel, app.chat.canSend, session)) renderActions();
     if (historyChanged(subject, lensView, beside, depth, revealed, surfaceKey(size))) {
-      const { heights, count, peak } = historyOfWord(lensView, revealed, subject, depth);
+      const { readings, count, peak } = historyOfWord(lensView, revealed, subject, depth);
       const spelling = watchedAs === undefined ? undefined : spellingOf(session, watchedAs);
       const record = isToken === (lensView.vocabulary === "tokens") && store.records.get(word);
-      setText(byId("inspected"), watchedAs ?? word);
-      setText(toPeak, peak ? `${readingLabel(lensView, peak.reading)}, on “${tokenLabel(peak.position)}”` : "");
+      setText(byId("inspected"), nameOf(watchedAs ?? word));
+      setText(toPeak, peak ? `${placeLabel(lensView, peak.reading)}, on “${tokenLabel(peak.position)}”` : "");
       toPeak.onclick = () => peak && player.seek(peak.position);
       const rows = facts([
         ["Tracked", spelling?.split && `only its start, ${spelling.tracked.join(", ")}`],
+        ["Read as", (spelling?.phrase || spelling?.members) && spellingLabel(spelling)],
         ["Here", here],
+        ["Score", peak?.reading.score !== undefined && score],
         [beside ? lensLabel(session.hello, beside.lens) : "", beside && hereBeside],
         ["In the text", standing],
         ["Peak", peak ? toPeak : "not recorded on this branch"],
@@ -132,18 +142,31 @@ export function inspectorView(app) {
         [peak?.reading.rank ? "Watched" : "Recorded", peak && `at ${counted(count, "token")}`],
       ]);
       fill(byId("inspector-facts"), ...rows);
-      drawSparkline(size, revealed, heights);
+      drawSparkline(size, revealed, readings);
     }
     const held = store.view === "terrain" ? store.state.layer : null;
     if (cursorChanged(subject, lensView, beside, depth, held, cursor, timeline, running) && cursor) {
       /** @param {LensView} lens */
-      const label = (lens) => {
+      const readingHere = (lens) => {
         const readings = recordedAt(lens, cursor, subject);
-        return readingLabel(lens, readings.find(({ layer }) => layer === held) ?? strongest(lens, readings, depth));
+        return readings.find(({ layer }) => layer === held) ?? strongest(lens, readings, depth);
       };
-      setText(here, label(lensView));
-      if (beside) setText(hereBeside, label(beside));
-      setText(standing, tagLabel(tagOf(lensView.in(isToken ? "tokens" : "words"), cursor, word), cursor, running));
+      const reading = readingHere(lensView);
+      setText(here, placeLabel(lensView, reading));
+      if (beside) setText(hereBeside, placeLabel(beside, readingHere(beside)));
+      const deviations = reading?.score?.toFixed(1).replace("-", "−");
+      const isQuiet = isBackground(lensView, cursor, word);
+      setText(
+        score,
+        deviations ? `${deviations} SD here${isQuiet ? ", which is background" : ""}` : "not recorded here",
+      );
+      // A set stands to the text as its best member does.
+      const name = isSet(word) ? reading?.member : word;
+      const tag = name && tagOf(lensView.in(isToken ? "tokens" : "words"), cursor, isToken ? word : name.toLowerCase());
+      setText(
+        standing,
+        tag ? tagLabel(isQuiet && tag.kind === "never" ? { kind: "background" } : tag, cursor, running) : "not known",
+      );
     }
   };
 }

@@ -32,7 +32,7 @@ function shortcuts({ store, player, chat }) {
     ["[ ]", "Step a turn", { "[": () => player.stepChapter(-1), "]": () => player.stepChapter(1) }],
     ["Home End", "First or last token", { Home: () => player.seekStop(0), End: () => player.seekStop(Infinity) }],
     ["- +", "Slower or faster", { "-": () => player.changeSpeed(-1), "+": () => player.changeSpeed(1) }],
-    ["1 to 5", "Switch the view", Object.fromEntries(VIEWS.map((view, i) => [i + 1, () => store.update({ view })]))],
+    ["1 to 6", "Switch the view", Object.fromEntries(VIEWS.map((view, i) => [i + 1, () => store.update({ view })]))],
     ["W", "Watch a word", { w: watch }],
     ["L", "Live", { l: () => player.goLive() }],
     ["U", "Unspoken only", { u: flip("unspokenOnly") }],

@@ -1,9 +1,9 @@
-// A row for every token, with its three strongest words. Only the rows in view exist, and they are reused.
+// A row for every token, with its three most telling words. Only the rows in view exist, and they are reused.
 /** @import { View } from "../main.js" */
 /** @import { Position } from "../state/session.js" */
 import { changes } from "../state/memo.js";
 import { isExtrapolated, onlyIn } from "../state/readout.js";
-import { isUnspoken, shownThoughts } from "../state/tags.js";
+import { isBackground, isUnspoken, shownThoughts } from "../state/tags.js";
 import { endsPrompt } from "../state/timeline.js";
 import { arrange, byId, classes, h, setText, watchSize } from "./dom.js";
 import { HELD, percent, phaseOf, tokenLabel } from "./format.js";
@@ -65,7 +65,11 @@ export function ledgerView({ store, player }) {
     row.button.className = classes(phaseOf(position), { template: position.template, first, outside });
     row.button.style.top = `${stop * rowHeight}px`;
     row.button.title = readouts
-      .map((thoughts) => thoughts.map(({ w, p }) => `${w} ${percent(p)}`).join(", "))
+      .map((thoughts, side) =>
+        thoughts
+          .map(({ w, p }) => `${w} ${percent(p)}${isBackground(lenses[side], position, w) ? " (background)" : ""}`)
+          .join(", "),
+      )
       .join("\n");
     const folded = position.template && !showTemplate && endsPrompt(position);
     setText(row.token, held ? HELD : folded ? "prompt ends" : tokenLabel(position));
@@ -81,7 +85,7 @@ export function ledgerView({ store, player }) {
         slot.className = classes("", {
           unspoken,
           chosen: w === word,
-          weak: p < WEAK_BELOW,
+          weak: p < WEAK_BELOW || isBackground(lensView, position, w),
           only: p >= WEAK_BELOW && only.includes(thought),
         });
       });

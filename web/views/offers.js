@@ -3,7 +3,10 @@
 /** @import { Turn } from "../state/session.js" */
 import { editsOf } from "../state/edits.js";
 import { SWAP_EXAMPLE } from "../state/examples.js";
+import { explainedTokens, keyTokenOf } from "../state/why.js";
 import { h } from "./dom.js";
+import { tokenLabel } from "./format.js";
+import { explain } from "./why.js";
 
 const BEYOND_ENGLISH = /(?![a-zA-Z])[\p{L}\p{N}]/u;
 
@@ -11,13 +14,17 @@ const BEYOND_ENGLISH = /(?![a-zA-Z])[\p{L}\p{N}]/u;
 const offer = (label, onclick) => h("button", { className: "offer outlined", onclick }, label);
 
 /** @type {(app: App, turn: Turn) => (HTMLElement | false)[]} */
-export function offersFor({ store, chat }, turn) {
-  if (!store.hasModel) return [];
+export function offersFor(app, turn) {
+  const { store, chat } = app;
+  const token = store.hasModel ? keyTokenOf(turn) : explainedTokens(turn).at(-1);
+  const why = !!token && offer(`Why did it say “${tokenLabel(token)}”?`, () => explain(app, token));
+  if (!store.hasModel) return [why];
   const { text } = turn.user;
   const { prompt, edit } = SWAP_EXAMPLE;
   const isHidden = store.lensView.vocabulary === "english" && BEYOND_ENGLISH.test(text);
   const isExample = text === prompt && !editsOf(turn).length && store.state.recording === null;
   return [
+    why,
     isHidden && offer("Show numbers and other scripts", () => store.update({ vocabulary: "words" })),
     isExample && offer(`Swap ${edit.word} for ${edit.to} in its thoughts`, () => chat.rerun(turn, [edit])),
   ];

@@ -4,16 +4,25 @@
 /** @import { Position, Turn } from "../state/session.js" */
 /** @import { Store } from "../state/store.js" */
 /** @import { Chart, Series } from "./chart.js" */
+import { nameOf } from "../state/concepts.js";
 import { memo } from "../state/memo.js";
 import { throughLayers, throughTokens } from "../state/paths.js";
 import { axisAround } from "../state/timeline.js";
-import { finePercent, rankLabel, tokenLabel } from "./format.js";
+import { finePercent, readingLabel, tokenLabel } from "./format.js";
 
 const TOKENS_ON_SCREEN = 240;
 const LONGEST_TICK = 12;
 
 /** @param {Point} point */
-export const readingOf = ({ p, rank }) => `${finePercent(p)}, ${rankLabel(rank)}`;
+export const readingOf = (point) => readingLabel(point, finePercent);
+
+/** Names the concepts that a chart cannot draw everywhere on its scale. @param {Chart} chart */
+export function unscaledNote({ series, measure }) {
+  const lacking = series.filter(({ path }) => path.points.some((point) => point[measure] == null));
+  const names = [...new Set(lacking.map(({ word }) => nameOf(word)))].join(", ");
+  if (measure === "p") return names && `A phrase has no probability. Choose Rank or Score to see all of: ${names}.`;
+  return names && `No score was recorded for: ${names}.`;
+}
 /** @param {Point} point */
 export const atLayer = ({ layer }) => `at layer ${layer}`;
 /** @param {Point} point */
@@ -42,7 +51,7 @@ export function layerChart(store, cursor) {
 
 // Ignition and peak are those of the whole turn, which does not change as the cursor moves through it.
 const turnPaths = memo((/** @type {Store} */ store, /** @type {Turn} */ turn, /** @type {unknown[]} */ ..._inputs) => {
-  const positions = store.timeline.stops.filter((position) => position.turn === turn);
+  const positions = store.revealed.filter((position) => position.turn === turn);
   return {
     positions,
     series: seriesOf(store, (lensView, word) => throughTokens(lensView, positions, word, store.state.depth)),
@@ -63,6 +72,7 @@ export function tokenChart(store, cursor, mostTokens = TOKENS_ON_SCREEN) {
     store.lensView,
     store.beside,
     store.timeline,
+    store.revealed,
   );
   const { first, count } = axisAround(positions.length, positions.indexOf(cursor), mostTokens);
   const onAxis = positions.slice(first, first + count);

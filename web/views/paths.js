@@ -3,13 +3,14 @@
 /** @import { Path, Point } from "../state/paths.js" */
 /** @import { Session } from "../state/session.js" */
 /** @import { Series } from "./chart.js" */
+import { nameOf } from "../state/concepts.js";
 import { changes } from "../state/memo.js";
 import { missingWatch } from "../state/questions.js";
 import { spellingOf } from "../state/selection.js";
 import { drawChart, plotArea } from "./chart.js";
 import { byId, fill, h, setPressed, setText, watchSize } from "./dom.js";
 import { absenceLabel, lensLabel, spellingLabel, tokenLabel } from "./format.js";
-import { atLayer, layerChart, onToken, readingOf, tokenChart } from "./path-charts.js";
+import { atLayer, layerChart, onToken, readingOf, tokenChart, unscaledNote } from "./path-charts.js";
 import { pinsView } from "./pins.js";
 
 /** @type {(path: Path, where: (point: Point) => string, onChoose?: (point: Point) => void) => HTMLElement} */
@@ -30,7 +31,7 @@ function landmarks({ ignition, peak }, where, onChoose) {
 function nameCell(session, { word, index, lensView, dashed }, twoLenses) {
   const spelling = !dashed && spellingOf(session, word);
   const lens = twoLenses && h("span", {}, ` ${lensLabel(session.hello, lensView.lens)}`);
-  const parts = [h("b", {}, word), lens, spelling && h("small", {}, spellingLabel(spelling))];
+  const parts = [h("b", {}, nameOf(word)), lens, spelling && h("small", {}, spellingLabel(spelling))];
   return h("th", { scope: "row", className: `series-${index}` }, ...parts);
 }
 
@@ -42,7 +43,7 @@ export function pathsView(app) {
   // The two charts are the same size.
   const size = watchSize(/** @type {HTMLElement} */ (byLayer.parentElement), () => store.update());
   const measures = [...byId("measure").querySelectorAll("button")];
-  for (const button of measures) button.onclick = () => store.update({ measure: button.value === "p" ? "p" : "rank" });
+  for (const button of measures) button.onclick = () => store.update({ measure: /** @type {any} */ (button.value) });
   const everyLayer = byId("paths-depth", HTMLInputElement);
   everyLayer.onchange = () => store.update({ depth: everyLayer.checked ? "all" : "shown" });
   byToken.onclick = ({ clientX }) => {
@@ -64,16 +65,19 @@ export function pathsView(app) {
 
   function note() {
     const { cursor, pins } = store.state;
-    if (!pins.length) return "Type any word to see its exact probability and rank at every layer and token.";
+    if (!pins.length)
+      return "Type a word, a phrase, or a set such as pets={dog, guinea pig}, to see its exact rank at every layer and token.";
     if (!cursor) return "These words will be watched in the next turn.";
     for (const lensView of store.lenses) {
       const missing = pins.filter((word) => !lensView.track(cursor, word));
-      if (missing.length) return absenceLabel(store, cursor.turn, lensView, missing.join(", "));
+      if (missing.length) return absenceLabel(store, cursor.turn, lensView, missing.map(nameOf).join(", "));
     }
     const coarse =
       store.state.depth === "all" &&
       store.lenses.find((lensView) => pins.some((word) => !lensView.track(cursor, word, "all")));
-    return coarse ? absenceLabel(store, cursor.turn, coarse, "The layers in between") : "";
+    return coarse
+      ? absenceLabel(store, cursor.turn, coarse, "The layers in between")
+      : unscaledNote(layerChart(store, cursor));
   }
 
   const changed = changes();
@@ -83,7 +87,8 @@ export function pathsView(app) {
     renderPins?.();
     setText(byId("paths-note"), note());
     byId("paths-body").hidden = !cursor || !pins.length;
-    if (!changed(cursor, pins, depth, measure, lensView, beside, timeline, size.width, size.height)) return;
+    if (!changed(cursor, pins, depth, measure, lensView, beside, timeline, store.revealed, size.width, size.height))
+      return;
     everyLayer.checked = depth === "all";
     for (const button of measures) setPressed(button, button.value === measure);
     // The charts have no size until the browser has laid them out.

@@ -1,6 +1,7 @@
 // The watched words: typing them, and taking them off again.
 /** @import { View } from "../main.js" */
 /** @import { Store } from "../state/store.js" */
+import { conceptsIn, nameOf } from "../state/concepts.js";
 import { changes } from "../state/memo.js";
 import { hasSource } from "../state/questions.js";
 import { LONGEST_WORD, MOST_PINS, spellingOf, watchedWords, withPins } from "../state/selection.js";
@@ -34,7 +35,7 @@ export function pinsView({ store, asker }) {
   byId("watch-form").onsubmit = (event) => {
     event.preventDefault();
     const text = field.value.trim();
-    const words = text.split(/\s*[,，、]\s*/).filter(Boolean);
+    const words = conceptsIn(text);
     if (text && pinWords(store, words.length ? words : [text])) field.value = "";
   };
 
@@ -49,11 +50,11 @@ export function pinsView({ store, asker }) {
     return h(
       "span",
       { className: `pin series-${i}` },
-      chip(word, "", {
+      chip(nameOf(word), "", {
         title: spelling ? spellingLabel(spelling) : "",
         onclick: () => store.inspect(word, false),
       }),
-      h("button", { type: "button", ariaLabel: `Stop watching ${word}`, onclick: remove }, "×"),
+      h("button", { type: "button", ariaLabel: `Stop watching ${nameOf(word)}`, onclick: remove }, "×"),
     );
   }
 
@@ -64,7 +65,9 @@ export function pinsView({ store, asker }) {
     const recorded = store.hasModel ? [] : watchedWords(session).filter((word) => !pins.includes(word));
     const offers = recorded
       .slice(0, MOST_OFFERED)
-      .map((word) => chip(word, "+", { title: "Recorded in this session", onclick: () => pinWords(store, [word]) }));
+      .map((word) =>
+        chip(nameOf(word), "+", { title: "Recorded in this session", onclick: () => pinWords(store, [word]) }),
+      );
     fill(byId("pins"), ...pins.map(pinned), ...offers);
     const split = pins.map((word) => spellingOf(session, word)).filter((spelling) => spelling?.split);
     fill(

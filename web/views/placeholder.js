@@ -22,6 +22,7 @@ function content({ link, leaf, running, notice }) {
     return [
       title,
       h("p", {}, "Send a message. The words that the model holds at each depth will appear on these rails."),
+      link.hello?.chosen && h("small", {}, link.hello.chosen),
     ];
   }
   const pick = h("button", { className: "solid", onclick: () => byId("file").click() }, "Open a session file");

@@ -21,11 +21,14 @@ function plainBlocks(source, from = 0, to = source.length, className = "") {
 
 /**
  * A reply without its markup: reasoning as plain text that is set apart, and the answer as `format` divides it.
- * @type {(turn: Turn, format?: (source: string, from: number, to: number) => Piece[]) => Piece[]}
+ * Text from `until` on is left out.
+ * @type {(turn: Turn, format?: (source: string, from: number, to: number) => Piece[], until?: number) => Piece[]}
  */
-export const replyPieces = (turn, format = plainBlocks) =>
+export const replyPieces = (turn, format = plainBlocks, until = turn.reply.length) =>
   partsOf(turn).flatMap(({ kind, start, end }) =>
-    kind === "answer" ? format(turn.reply, start, end) : plainBlocks(turn.reply, start, end, "reasoning"),
+    kind === "answer"
+      ? format(turn.reply, start, Math.min(end, until))
+      : plainBlocks(turn.reply, start, Math.min(end, until), "reasoning"),
   );
 
 /** @type {(x: number, y: number) => {offsetNode: Node, offset: number} | null} */

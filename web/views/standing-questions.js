@@ -30,6 +30,9 @@ export function standingQuestionsView({ store, asker }) {
       watch: "Watching…",
       effect: "Running controls…",
       sweep: "Sweeping…",
+      why: "Finding out why…",
+      decompose: "Decomposing…",
+      complete: "Completing…",
       terrain: "",
     };
     setText(byId("working"), asking ? doing[asking.question.type] : "");

@@ -3,6 +3,7 @@
 /** @import { App } from "../main.js" */
 /** @import { Turn } from "../state/session.js" */
 import { mostMoved, positionAt, sweepMap } from "../state/comparison.js";
+import { nameOf } from "../state/concepts.js";
 import { changes } from "../state/memo.js";
 import { arrowKeys } from "./arrow-keys.js";
 import { byId, fill, h, setText } from "./dom.js";
@@ -61,12 +62,12 @@ export function sweepPainter({ store, player, asker }) {
   const [effectChanged, sweepChanged] = [changes(), changes()];
   return (turn, effect) => {
     const { asking } = store.state;
-    const sweep = pick(turn.answers.sweeps, ({ answer, pos }) => `${answer.word} ${positionLabel(turn, pos)}`);
+    const sweep = pick(turn.answers.sweeps, ({ answer, pos }) => `${nameOf(answer.word)} ${positionLabel(turn, pos)}`);
     const awaited = asker.awaited("sweep") !== undefined;
     if (effectChanged(effect)) {
       fill(
         answer,
-        ...(effect?.answers ?? []).map(({ spelling: { word } }) => h("option", { value: word }, `for ${word}`)),
+        ...(effect?.answers ?? []).map(({ spelling: { word } }) => h("option", { value: word }, `for ${nameOf(word)}`)),
       );
       answer.value = (effect && mostMoved(effect)?.spelling.word) ?? "";
       byId("sweep-start").onclick = () => {

@@ -1,7 +1,7 @@
 // What lies behind the cloud's words: the rails, and each word's thread through the layers that hold it.
 /** @import { Box } from "../state/layout.js" */
 /** @import { Geometry, Placed } from "./cloud-layout.js" */
-import { emphasis } from "../state/readout.js";
+import { emphasis, prominence } from "../state/readout.js";
 import { palette } from "./canvas.js";
 import { classes, h } from "./dom.js";
 import { percent, phaseOf } from "./format.js";
@@ -12,6 +12,9 @@ const MOST_PROFILE_LABELS = 14;
 
 /** @param {Placed} placed */
 const threadOf = ({ box }) => Math.round(box.x + box.width / 2);
+
+/** The name of a word's colour in the theme. @param {Placed} placed */
+export const inkName = ({ unspoken, quiet, position }) => (unspoken ? "unspoken" : quiet ? "muted" : phaseOf(position));
 
 /** @param {Geometry} geometry */
 export function railLabels({ heights, top, left }) {
@@ -40,8 +43,8 @@ export function drawThreads(context, { heights, scale, left, right }, words, cal
   const railOf = (layer) => heights.get(layer) ?? 0;
   /** @type {(placed: Placed, share: number) => void} */
   const inkFor = (placed, share) => {
-    context.fillStyle = placed.unspoken ? colours.unspoken : colours[phaseOf(placed.position)];
-    context.globalAlpha = share * (placed === focus ? 1 : focus ? 0.12 : 0.2 + 0.7 * emphasis(placed.thought.p));
+    context.fillStyle = colours[inkName(placed)];
+    context.globalAlpha = share * (placed === focus ? 1 : focus ? 0.12 : 0.2 + 0.7 * prominence(placed.thought));
   };
   const current = words.filter(({ age }) => !age);
   const boxes = [...words.map(({ box }) => box), ...(calligram ? [calligram] : [])];
@@ -66,7 +69,7 @@ export function drawThreads(context, { heights, scale, left, right }, words, cal
       const covered = boxes.some((box) => x > box.x && x < box.x + box.width && y > box.y && y < box.y + box.height);
       if (layer === placed.layer || (covered && placed !== focus)) continue;
       context.beginPath();
-      context.arc(x, y, (1.6 + 7 * emphasis(p)) * scale, 0, 2 * Math.PI);
+      context.arc(x, y, (1.6 + (placed.quiet ? 2.5 : 7) * emphasis(p)) * scale, 0, 2 * Math.PI);
       context.fill();
     }
   }

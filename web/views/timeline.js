@@ -30,10 +30,8 @@ function drawWaveform(size, stops, axis, lensView, unspokenOnly) {
   for (const { x, width, start, end } of columns) {
     let highest = 0;
     for (const position of stops.slice(start, end)) {
-      highest = Math.max(
-        highest,
-        (filtered ? shownThoughts(lensView, position, true) : lensView.thoughts(position))[0]?.p ?? 0,
-      );
+      for (const { p } of filtered ? shownThoughts(lensView, position, true) : lensView.thoughts(position))
+        highest = Math.max(highest, p);
     }
     const height = emphasis(highest) * (floor - 2);
     context.fillStyle = palette()[phaseOf(stops[start])];

@@ -1,19 +1,19 @@
-// One word's probability by layer and token, as a heatmap.
+// One concept by layer and token, as a heatmap of its probability, or of its rank if it has none.
 /** @import { Subject } from "../state/lookup.js" */
 /** @import { Player } from "../state/player.js" */
 /** @import { Store } from "../state/store.js" */
 /** @import { Axis } from "../state/timeline.js" */
 /** @import { TraceColumn } from "../state/trace.js" */
+import { isRanked, shadeOf } from "../state/lookup.js";
 import { changes } from "../state/memo.js";
-import { emphasis } from "../state/readout.js";
+
 import { traceColumn } from "../state/trace.js";
 import { beginDrawing, columnsOf, palette, surfaceKey } from "./canvas.js";
 import { byId, fill, h, setText, watchSize } from "./dom.js";
-import { lensLabel, percent, rankLabel, tokenLabel } from "./format.js";
+import { lensLabel, readingLabel, scaleTicks, tokenLabel } from "./format.js";
 
 // The same as the heatmap's lower margin in styles/dock.css.
 const LABEL_BAND = 32;
-const SCALE_MARKS = [0, 0.01, 0.1, 0.5, 1];
 
 /** @typedef {TraceColumn & {x: number, width: number}} Column */
 
@@ -26,11 +26,14 @@ function drawCells(context, columns, rowHeight) {
       /** @type {[number, number, number, number]} */
       const box = [x, row * rowHeight, width > 5 ? width - 1 : width, rowHeight > 5 ? rowHeight - 1 : rowHeight];
       Object.assign(context, { fillStyle: heatLow, globalAlpha: 1 }).fillRect(...box);
-      Object.assign(context, { fillStyle: heatHigh, globalAlpha: emphasis(cell.p) }).fillRect(...box);
+      Object.assign(context, { fillStyle: heatHigh, globalAlpha: shadeOf(cell) }).fillRect(...box);
     });
   }
   context.globalAlpha = 1;
 }
+
+/** Orders the tokens that want a label. @param {Column["best"]} best */
+const strengthOf = (best) => (best ? (best.p ?? 1 / Number(best.rank)) : -1);
 
 /**
  * As many token labels as fit in two lines, starting with the tokens where the word is strongest.
@@ -44,8 +47,9 @@ function drawLabels(context, columns, top, fullWidth) {
   // Among narrow columns, labels on both lines would be a thicket.
   const roomy = columns[0]?.width >= 12;
   /** @param {Column} column Where labels are few, words say more than punctuation. */
-  const priority = ({ p, position }) => (roomy ? 0 : p + (/\p{L}{3}/u.test(position.text) ? 0.1 : 0));
-  for (const { x, width, position, p } of columns.toSorted((a, b) => priority(b) - priority(a))) {
+  const priority = ({ best, position }) => (roomy ? 0 : strengthOf(best) + (/\p{L}{3}/u.test(position.text) ? 0.1 : 0));
+  for (const { x, width, position, best } of columns.toSorted((a, b) => priority(b) - priority(a))) {
+    const p = strengthOf(best);
     const centre = x + width / 2;
     const margin = roomy ? 4 : p < 0 ? 26 : 8;
     const open = lines.slice(0, roomy || p >= 0.05 ? 2 : 1);
@@ -101,7 +105,7 @@ export function tracePainter(store, player) {
     const column = columns[Math.min(Math.floor((offsetX / size.width) * columns.length), columns.length - 1)];
     const row = Math.floor(offsetY / rowHeight());
     const cell = column?.cells[row];
-    return { position: cell?.position ?? column?.position, p: cell?.p, rank: cell?.rank, row: rowsOf()[row] };
+    return { position: cell?.position ?? column?.position, reading: cell, row: rowsOf()[row] };
   }
 
   /** @param {ReturnType<typeof cellUnder>} [cell] */
@@ -110,10 +114,10 @@ export function tracePainter(store, player) {
     const names = store.beside && session ? store.lenses.map(({ lens }) => lensLabel(session.hello, lens)) : null;
     let text = names ? `Trace: ${names[0]} above, ${names[1]} below` : "Trace by layer and token";
     if (cell?.position && cell.row && !store.holds(cell.position)) {
-      const value = cell.p === undefined ? "not recorded" : percent(cell.p);
+      const value = cell.reading ? readingLabel(cell.reading) : "not recorded";
       const lens = names ? `${names[store.lenses.indexOf(cell.row.lensView)]}, ` : "";
-      const rank = cell.rank ? `, ${rankLabel(cell.rank)}` : "";
-      text = `“${tokenLabel(cell.position)}”, ${lens}layer ${cell.row.layer}: ${value}${rank}`;
+
+      text = `“${tokenLabel(cell.position)}”, ${lens}layer ${cell.row.layer}: ${value}`;
     }
     setText(byId("trace-value"), text);
   }
@@ -125,10 +129,12 @@ export function tracePainter(store, player) {
     describe(cell);
     if (cell.position) player.seek(cell.position);
   };
-  const marks = SCALE_MARKS.map((p) =>
-    h("small", { style: `left: ${emphasis(p) * 100}%` }, `${p * 100}${p ? "%" : ""}`),
-  );
-  fill(byId("trace-scale"), ...marks);
+  /** @param {boolean} byRank */
+  function drawScale(byRank) {
+    const marks = scaleTicks(byRank).map(([share, label]) => h("small", { style: `left: ${share * 100}%` }, label));
+    fill(byId("trace-scale"), ...marks);
+    byId("trace-scale").ariaLabel = byRank ? "Scale of rank, from 10,000 to 1" : "Scale of probability, from 0 to 100%";
+  }
 
   const [changed, wordChanged] = [changes(), changes()];
   return (axis) => {
@@ -143,6 +149,7 @@ export function tracePainter(store, player) {
     if (!changed(subject, lensView, beside, revealed, axis.first, axis.count, surfaceKey(size))) return;
     const rows = rowsOf();
     columns = columnsFor(axis, subject);
+    drawScale(columns.some(({ best }) => best && isRanked(best)));
     const context = beginDrawing(canvas, size);
     drawCells(context, columns, rowHeight());
     if (beside) {

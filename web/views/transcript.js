@@ -3,10 +3,12 @@
 /** @import { Position, Turn } from "../state/session.js" */
 import { spansOf } from "../state/alignment.js";
 import { changes } from "../state/memo.js";
+import { whyOf } from "../state/why.js";
 import { arrange, byId, h, setText, watchSize } from "./dom.js";
 import { counted } from "./format.js";
 import { light } from "./prose.js";
 import { TurnView, weightOf } from "./turn.js";
+import { explain } from "./why.js";
 
 const NODE_BUDGET = 1400;
 const BUILDING_COST = 3;
@@ -78,7 +80,12 @@ export function transcriptView(app) {
   // Not `click`: a reply that is still arriving may replace its nodes between the press and the release.
   scroller.onpointerup = (event) => {
     const token = event.button === 0 && getSelection()?.isCollapsed !== false && tokenUnder(event);
-    if (token) player.seek(token.position);
+    if (!token) return;
+    const { position } = token;
+    // The other views show something of their own for the token, so there a click only moves the cursor.
+    const asksWhy = store.view === "why" || (store.view === "cloud" && (store.hasModel || !!whyOf(position)));
+    if (asksWhy && !position.reading) explain(app, position);
+    else player.seek(position);
   };
 
   /**

@@ -3,6 +3,7 @@
 /** @import { Turn } from "../state/session.js" */
 import { resultKey } from "../state/answers.js";
 import { mostMoved, positionAt } from "../state/comparison.js";
+import { nameOf } from "../state/concepts.js";
 import { editsOf } from "../state/edits.js";
 import { h } from "./dom.js";
 import { editName, editScope, finePercent, swapArrow, verdictLabel } from "./format.js";
@@ -40,7 +41,8 @@ export function editParts(app, turn) {
   if (!edits.length) return [];
   const effect = turn.answers.verdict;
   const answer = effect && mostMoved(effect);
-  const moved = answer && `${answer.spelling.word} ${finePercent(answer.clean)} → ${finePercent(answer.edited)}`;
+  const moved =
+    answer && `${nameOf(answer.spelling.word)} ${finePercent(answer.clean)} → ${finePercent(answer.edited)}`;
   function compare() {
     if (app.store.turn !== turn) app.player.switchBranch(turn);
     app.store.update({ view: "compare", effect: effect ? resultKey(effect) : null });

@@ -91,7 +91,17 @@ export class TurnView {
       fill(this.#edits, ...editParts(this.app, turn));
     }
     const reread = !store.lensView.isLive(turn) && turn.answers.count;
-    if (this.#changed.outcome(turn === running, turn.done, recording, store.lensView, reread, store.hasModel)) {
+    if (
+      this.#changed.outcome(
+        turn === running,
+        turn.done,
+        recording,
+        store.lensView,
+        reread,
+        store.hasModel,
+        !store.hasModel && turn.answers.whys,
+      )
+    ) {
       this.element.ariaBusy = `${turn === running}`;
       fill(this.#outcome, ...(turn === running ? [] : this.#outcomeParts()));
     }
@@ -128,7 +138,7 @@ export class TurnView {
     const failure = turn.error ?? (turn.done?.reason === "error" ? "The turn ended in an error." : interrupted);
     return [
       failure && h("p", { className: "failure", role: "alert" }, failure),
-      this.#strip("Unspoken", "tag-never", unspoken, ({ p }) => percent(p)),
+      this.#strip("Unspoken", "tag-never", unspoken, ({ thought }) => percent(thought.p)),
       this.#strip("Planned", "tag-later", planned, ({ lead }) => `${lead} ahead`),
       ...offersFor(this.app, turn),
       h("p", { className: "summary" }, summary(turn)),
@@ -141,9 +151,9 @@ export class TurnView {
     const chips = found.map((highlight) => {
       const onclick = () => {
         player.seek(highlight.position);
-        store.inspect(highlight.word);
+        store.inspect(highlight.thought.w);
       };
-      return chip(highlight.word, note(highlight), { className, onclick });
+      return chip(highlight.thought.w, note(highlight), { className, onclick });
     });
     const strip = h("div", { className: "strip", role: "group", ariaLabel: title }, h("h3", {}, title), ...chips);
     return chips.length > 0 && strip;

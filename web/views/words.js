@@ -41,10 +41,11 @@ export function wordsView({ store, player }) {
       store.inspect(word);
     };
     button.value = word;
+    button.title = record.isBackground ? "Background: the lens shows it for unrelated text too" : "";
     setText(button, word);
     setPressed(button, word === store.state.word);
     const other = beside && besideRecords(beside, store.revealed).get(word);
-    row.className = classes("", { unspoken: !!unspoken, only: !!beside && !other });
+    row.className = classes("", { unspoken: !!unspoken, quiet: record.isBackground, only: !!beside && !other });
     setText(cells[0], presenceLabel(presence));
     setText(cells[1], `${peakLayer(peak)}`);
     setText(cells[2], beside ? (other ? presenceLabel(other.presence) : "–") : `${count}`);
@@ -65,7 +66,7 @@ export function wordsView({ store, player }) {
     const found = [...store.records.values(), ...(faint ? [faint] : [])]
       .filter((record) => (query ? record.word.toLowerCase().includes(query) : !isFunctionWord(record.word)))
       .filter((record) => !unspokenOnly || unspokenAt(lensView, record))
-      .sort((a, b) => b.presence - a.presence);
+      .sort((a, b) => +a.isBackground - +b.isBackground || b.presence - a.presence);
     arrange(byId("word-rows"), found.slice(0, ROWS).map(rowFor));
     const kind = unspokenOnly ? "unspoken word" : "word";
     const none = query ? `No such ${kind} was recorded. That is not zero: only each layer's strongest are kept.` : "";

@@ -1,0 +1,42 @@
+// A why in plain words, for the page and for its figure.
+/** @import { Cause, Why } from "../generated/protocol" */
+/** @import { Position } from "../state/session.js" */
+import { checkOf, probabilityAfter } from "../state/why.js";
+import { finePercent, percent, spreadLabel, tokenLabel } from "./format.js";
+
+export const NO_CAUSES = "No recorded word before this token is estimated to have helped it.";
+
+/** @param {Cause} cause */
+export const standingLabel = ({ said }) => (said ? "in the text" : "unsaid");
+
+/** The token's probability with the word removed. @type {(why: Why, cause: Cause) => string} */
+export const withoutLabel = (why, { measured }) =>
+  measured == null ? "" : finePercent(probabilityAfter(why, measured));
+
+/** The same under the random removals. @type {(why: Why, cause: Cause) => string} */
+export const randomLabel = (why, { random }) =>
+  random?.length ? spreadLabel(random.map((cost) => probabilityAfter(why, cost))) : "";
+
+/**
+ * What one word did for the token: a claim, and then the evidence for it.
+ * @type {(why: Why, token: Position, cause: Cause) => [claim: string, evidence: string]}
+ */
+export function causeSentences(why, token, cause) {
+  const { word, said, estimate, measured } = cause;
+  const subject = said ? `“${word}”` : `The unsaid word “${word}”`;
+  const verb = (/** @type {number} */ amount) => (amount > 0 ? "helped" : "hindered");
+  if (measured == null) {
+    return [`${subject} seems to have ${verb(estimate)}.`, "That is an estimate: no removal has checked it."];
+  }
+  const [before, after, random] = [percent(why.p), withoutLabel(why, cause), randomLabel(why, cause)];
+  const fold = Math.exp(Math.abs(measured)).toLocaleString("en", { maximumSignificantDigits: 2 });
+  const direction = measured > 0 ? "falls" : "rises";
+  const change =
+    before === after
+      ? `stays at ${before}${fold === "1" ? "" : `, though its odds change ${fold}-fold`}`
+      : `${direction} from ${before} to ${after}`;
+  const evidence = `Take it out, and “${tokenLabel(token)}” ${change}.${random && ` Random removals of the same size leave ${random}.`}`;
+  const check = checkOf(cause);
+  if (check === "like random") return [`${subject} made no clear difference.`, evidence];
+  return [`${subject} ${verb(measured)}${check === "reversed" ? ", against the estimate" : ""}.`, evidence];
+}
