@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from cachetools import LRUCache
 
+from sublens.analysis.answers import ExpectedAnswer, leads_of, log_probabilities_of, whole_word
 from sublens.analysis.verdict import LEAST_CHANGE, judge, log_odds_change
 from sublens.common.errors import SublensError
 from sublens.engine.activations import PastTurn
@@ -37,8 +38,12 @@ class _Measured:
     key = "measured"
     needs_clean_run = True
 
-    def at(self, positions: torch.Tensor) -> LayerEdit:
-        edit = self.stack.at(positions)
+    @property
+    def needs_clean_output(self) -> bool:
+        return self.stack.needs_clean_output
+
+    def at(self, positions: torch.Tensor, clean_run: torch.Tensor | None = None) -> LayerEdit:
+        edit = self.stack.at(positions, clean_run)
 
         def measuring(layer: int, before: torch.Tensor, clean: torch.Tensor | None) -> torch.Tensor:
             after = edit(layer, before, clean)
@@ -56,9 +61,9 @@ class _Control:
     layers: Collection[int]
     norms: torch.Tensor
     key = "control"
-    needs_clean_run = False
+    needs_clean_run = needs_clean_output = False
 
-    def at(self, positions: torch.Tensor) -> LayerEdit:
+    def at(self, positions: torch.Tensor, clean_run: torch.Tensor | None = None) -> LayerEdit:
         norms, direction = self.norms.index_select(1, positions), self.direction.to(self.norms.device)
         return lambda layer, h, _: (h + (norms[layer, :, None] * direction[layer]).to(h.device)).to(h.dtype)
 
@@ -108,8 +113,8 @@ class Effects:
         if not turn.stack.interventions:
             raise SublensError("This turn has no interventions, so there is no effect to measure.")
         engine, stack, source = self._engine, turn.stack, turn.source
-        named = [engine.variants.spell(word) for word in dict.fromkeys(ask.answers or [])]
-        named_ids = [ids for _, ids in named]
+        named = [ExpectedAnswer(engine, word) for word in dict.fromkeys(ask.answers or [])]
+        named_ids = [answer.first_ids for answer in named]
         candidates = range(source.reply - 1, len(source.ids))
         if ask.pos is not None:
             candidates = range(turn.position(ask.pos), ask.pos + 1)
@@ -124,8 +129,8 @@ class Effects:
 
         outputs = torch.stack([search.clean[search.pos - len(shared), -1], search.edited, *controls])
         log_probabilities = engine.model.logits(outputs).log_softmax(dim=-1)
+        answers = yield from self._answers(named, stack, source.ids[: search.pos + 1], outputs, log_probabilities[:2])
         tops = engine.filters.top_tokens(log_probabilities)
-        answers = self._answers(named, log_probabilities)
         damage = yield from self.damage(stack, search.pos)
         reply = source.ids[source.reply :] if stack.edit else []
         verdict, message = judge(
@@ -146,25 +151,49 @@ class Effects:
             message=" ".join([message, *self._swapped_back(turn)]),
         )
 
-    def under_controls(self, stack: InterventionStack, ids: list[int], start: int, count: int) -> Task[torch.Tensor]:
-        """Returns the last block's output under each random edit, [count, positions from `start`, d_model]."""
+    def scored(
+        self,
+        stack: InterventionStack,
+        ids: list[int],
+        spellings: list[list[int]],
+        count: int,
+        known: torch.Tensor | None = None,
+    ) -> Task[torch.Tensor]:
+        """Returns the log probability of all the tokens of each spelling after `ids`, [runs, spellings].
+
+        The runs are the clean one, the edited one, and `count` controls. `known` holds their outputs after `ids`.
+        """
+        leads, outputs = leads_of(spellings), []
+        if len(ids) + len(leads[0]) > self._engine.model.context:
+            raise SublensError("There is no room left for the answer in the model's context.")
+        for lead in leads:
+            if known is None or lead:
+                outputs.append((yield from self._runs(stack, [*ids, *lead], len(ids) - 1, count)))
+            else:
+                outputs.append(known[:, None])
+        return log_probabilities_of(self._engine, spellings, leads, outputs)
+
+    def _runs(self, stack: InterventionStack, ids: list[int], start: int, count: int) -> Task[torch.Tensor]:
+        """Returns the last block's output in each of those runs, [runs, positions from `start`, d_model]."""
         runner, layers = self._engine.runner, [self._engine.model.last_block]
         shared, edit = self._prepare(stack, ids, start)
         with runner.pool.borrow_copy(shared) as before:
             yield from prefill(runner, before, shared)
-            edited, clean = before.fork(len(shared), edit), []
+            edited, parts = before.fork(len(shared), edit), []
             for chunk in runner.chunks(len(shared), len(ids)):  # The edited run gives the controls their norms.
                 yield [row := Row(edited, ids[chunk.start : chunk.stop], layers)]
                 assert row.clean is not None
-                clean.append(row.clean[:, min(edit.layers)])
-            entry = min(edit.layers), torch.cat(clean)
+                parts.append(torch.stack([row.clean[:, min(edit.layers)], row.clean[:, -1], row.residuals[:, 0]]))
+            entering, *both = torch.cat(parts, dim=1)
+            entry = min(edit.layers), entering
             tries = [Continuation(ids[len(shared) :], control, entry=entry) for control in self._controls(edit, count)]
             outputs = yield from try_continuations(runner, before, tries, layers, lambda _, h: h[start - len(ids) :, 0])
-        return torch.stack(outputs)
+        return torch.stack([*(run[start - len(ids) :] for run in both), *outputs])
 
     def _prepare(self, stack: InterventionStack, ids: list[int], start: int) -> tuple[list[int], _Measured]:
         """Returns the ids that come before both `start` and every edit, and the stack ready to note its norms."""
         model = self._engine.model
+        refuse_mix(stack)
         shared = ids[: min([start, *(one.positions.start for one in stack.tensors)])]
         norms = torch.zeros(model.n_blocks, len(ids), device=model.device)
         return shared, _Measured(stack, stack.layers or [model.last_block], norms)
@@ -237,16 +266,27 @@ class Effects:
         (pairs,) = to_host([torch.cat(found)])
         return _Moves(pairs[..., :2], pairs[..., 2:])
 
-    def _answers(self, named: list[tuple[Spelling, list[int]]], log_probabilities: torch.Tensor) -> list[AnswerEffect]:
-        """Lists the answers that were asked for, and then the likeliest token of the clean and of the edited run."""
-        engine, answers = self._engine, list(named)
-        for id_ in log_probabilities[:2].argmax(dim=-1).tolist():
-            if not any(id_ in ids for _, ids in answers):
-                answers.append((engine.variants.spelling_of(engine.vocabulary.visible(id_), [id_]), [id_]))
+    def _answers(
+        self,
+        named: list[ExpectedAnswer],
+        stack: InterventionStack,
+        ids: list[int],
+        outputs: torch.Tensor,
+        following: torch.Tensor,
+    ) -> Task[list[AnswerEffect]]:
+        """Lists the answers that were asked for, and then the likeliest word of the clean and of the edited run."""
+        engine, answers = self._engine, [(answer.spelling, answer.spellings(following)) for answer in named]
+        for first, edit in zip(following.argmax(dim=-1).tolist(), (None, stack.edit), strict=True):
+            word = yield from whole_word(engine, ids, edit, first)
+            if not any(known[: len(word)] == word for _, spellings in answers for known in spellings):
+                tokens = engine.variants.visible(word)
+                parts = {"tracked": tokens} if len(word) == 1 else {"tracked": [], "phrase": tokens}
+                answers.append((Spelling(word="".join(tokens), **parts), [word]))
+        every = [tokens for _, spellings in answers for tokens in spellings]
+        totals = yield from self.scored(stack, ids, every, len(outputs) - 2, outputs)
         effects = []
-        for spelling, ids in answers:
-            best = log_probabilities[:, ids].amax(dim=-1).cpu()
-            clean, edited, *controls = map(rounded, best.double().exp().tolist())
+        for (spelling, _), own in zip(answers, totals.split([len(own) for _, own in answers], dim=1), strict=True):
+            clean, edited, *controls = map(rounded, to_host([own.amax(dim=1)])[0].double().exp().tolist())
             effects.append(AnswerEffect(spelling=spelling, clean=clean, edited=edited, controls=controls))
         return effects
 
@@ -282,3 +322,8 @@ class Effects:
                     f'This swap runs both ways: once the reply has said "{swap.to}", the model reads that word as '
                     f'"{swap.word}". Swap one way to test what follows from it.'
                 )
+
+
+def refuse_mix(stack: InterventionStack) -> None:
+    if stack.mixes_embeddings:
+        raise SublensError("A mix changes what the model reads, so it has no controls and no sweep. Watch it instead.")

@@ -4,6 +4,8 @@ import math
 
 import torch
 
+from sublens.analysis.answers import ExpectedAnswer, leads_of, log_probabilities_of
+from sublens.analysis.effects import refuse_mix
 from sublens.common.errors import SublensError
 from sublens.engine.activations import PastTurn
 from sublens.engine.continuations import Continuation, try_continuations
@@ -12,9 +14,9 @@ from sublens.engine.interventions import InterventionStack
 from sublens.engine.scheduler import Task
 from sublens.engine.sources import forward, prefill
 from sublens.engine.topk import to_host
-from sublens.lens.concepts import Watchlist
 from sublens.protocol.answers import Sweep
 from sublens.protocol.questions import AskSweep
+from sublens.protocol.record import rounded
 
 MAX_POSITIONS = 128
 _DEFAULT_POSITIONS = 64
@@ -26,34 +28,42 @@ def sweep(engine: Engine, ask: AskSweep, turn: PastTurn) -> Task[None]:
     stack = engine.editor.resolve(ask.interventions) if ask.interventions else turn.stack
     if stack.edit is None:
         raise SublensError("There is no edit to sweep. Give one whose strength is not 0.")
-    runner, answer, span = engine.runner, Watchlist(engine.variants, [ask.answer]), _span(ask, turn)
+    refuse_mix(stack)
+    runner, answer, span = engine.runner, ExpectedAnswer(engine, ask.answer), _span(ask, turn)
     bands, ids, last = _bands(engine, ask.width, len(span)), turn.source.ids[: span.stop], [engine.model.last_block]
-
-    def probabilities(outputs: list[torch.Tensor]) -> list[float]:
-        log_probabilities = engine.model.logits(torch.stack(outputs)).log_softmax(dim=-1)
-        return answer.tracks(*to_host([*answer.measure(log_probabilities[None])]))[0][ask.answer].p
 
     with runner.pool.borrow_copy(ids[: span.start]) as start:
         yield from prefill(runner, start, ids[: span.start])
         (clean,) = yield from try_continuations(runner, start, [Continuation(ids[span.start :])], runner.blocks)
+        spellings = answer.spellings(engine.model.logits(clean[-1:, -1]))
+        leads, cleans = leads_of(spellings), [clean]
+        if len(ids) + len(leads[0]) > engine.model.context:
+            raise SublensError("There is no room left for the answer in the model's context.")
+        if leads[0]:
+            longer = [Continuation(ids[span.start :] + lead) for lead in leads]
+            cleans = yield from try_continuations(runner, start, longer, runner.blocks)
         columns: list[list[float]] = []
         for done, pos in enumerate(span):
             here = [range(pos, pos + 1)] * len(stack.tensors)
             cells = [stack.confined(here, band) for band in (*bands, None)]
-            tries = {
-                index: Continuation(ids[pos:], cell, clean[done:], (min(cell.layers), clean[done:, min(cell.layers)]))
-                for index, cell in enumerate(cells)
-                if _changes(cell, pos, clean[done])
-            }
-            found = yield from try_continuations(runner, start, [*tries.values()], last, lambda _, rows: rows[-1, 0])
-            outputs = dict(zip(tries, found, strict=True))
-            *column, clean_p = probabilities([outputs.get(index, clean[-1, -1]) for index in range(len(cells) + 1)])
+            changing = {index: cell for index, cell in enumerate(cells) if _changes(cell, pos, clean[done])}
+            outputs, asked = [], len(span) - 1 - done
+            for lead, run in zip(leads, (whole[done:] for whole in cleans), strict=True):
+                tries = [
+                    Continuation(ids[pos:] + lead, cell, run, (min(cell.layers), run[:, min(cell.layers)]))
+                    for cell in changing.values()
+                ]
+                found = yield from try_continuations(runner, start, tries, last, lambda _, h, n=asked: h[n:, 0])
+                edited = dict(zip(changing, found, strict=True))
+                outputs.append(torch.stack([edited.get(index, run[asked:, -1]) for index in range(len(cells) + 1)]))
+            (best,) = to_host([log_probabilities_of(engine, spellings, leads, outputs).amax(dim=1)])
+            *column, clean_p = map(rounded, best.double().exp().tolist())
             columns.append(column)
             yield Sweep(
                 turn=turn.name,
                 pos=span[-1],
                 interventions=stack.interventions,
-                answer=answer.spellings[0],
+                answer=answer.spelling,
                 clean=clean_p,
                 bands=bands,
                 positions=list(span[: len(columns)]),
@@ -66,7 +76,7 @@ def sweep(engine: Engine, ask: AskSweep, turn: PastTurn) -> Task[None]:
 
 def _changes(cell: InterventionStack, pos: int, clean: torch.Tensor) -> bool:
     """An edit that leaves the clean run [blocks, d_model] as it is at each of its layers gives the clean answer."""
-    edit = cell.at(torch.tensor([pos]))
+    edit = cell.at(torch.tensor([pos]), clean[None])
     return any(not torch.equal(edit(i, clean[i, None], clean[i, None]), clean[i, None]) for i in cell.layers)
 
 

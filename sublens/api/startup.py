@@ -25,7 +25,7 @@ def equip(model: Model, options: Options, progress: Progress = ignore_progress) 
         second = None
         if options.second_lens:
             second = resolve_lens(options.second_lens, model, force=options.force_lens, progress=progress)
-        engine = Engine(runner, lens, choose_layers(options.layers, lens, model.n_blocks), second, Questions)
+        engine = Engine(runner, lens, choose_layers(options.layers, lens, model.n_blocks), second, Questions, progress)
     if options.compile:
         engine.runner.compiler.start()
     return engine

@@ -8,7 +8,7 @@ import torch
 from sublens.engine.runner import Layers, Row, Runner
 from sublens.engine.scheduler import Task
 from sublens.engine.sequence import Edit, Sequence
-from sublens.engine.sources import forward
+from sublens.engine.sources import forward, prefill
 
 _COPIED_BYTES = 2**28  # What the rows of one pass may copy of the cache that they share.
 
@@ -61,3 +61,22 @@ def try_continuations(
             results[index] = wanted(index, residuals[: len(tries[index].ids)]).clone()
         yield progress(len(results) / len(tries))
     return [results[index] for index in range(len(tries))]
+
+
+def after_prefix(
+    runner: Runner,
+    prefix: list[int],
+    texts: list[list[int]],
+    layers: Layers,
+    wanted: Callable[[int, torch.Tensor], torch.Tensor],
+) -> Task[list[torch.Tensor]]:
+    """Does the same for short texts that each follow a prefix, with no edit and no cache of any conversation."""
+    start, found = Sequence(runner.model), []
+    if runner.pass_tokens > 1:
+        yield from prefill(runner, start, prefix)
+        return (yield from try_continuations(runner, start, [*map(Continuation, texts)], layers, wanted, float))
+    for index, ids in enumerate(texts):  # Such a model takes many tokens at once only when it starts from nothing.
+        yield [row := Row(start, prefix + ids, layers, keep=False)]
+        found.append(wanted(index, row.residuals[len(prefix) :]).clone())
+        yield len(found) / len(texts)
+    return found

@@ -1,31 +1,33 @@
 """Takes requests and gives events. Every interface goes through the engine, which holds the parts that they share."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Protocol
-
-import torch
 
 from sublens import __version__
 from sublens.common.errors import SublensError
+from sublens.common.progress import Progress, ignore_progress
 from sublens.engine.activations import ActivationCache
-from sublens.engine.interventions import STRENGTHS, Editor
+from sublens.engine.background import Background
+from sublens.engine.concepts import Concepts, Watchlist
+from sublens.engine.editor import STRENGTHS, Editor, concepts_of
 from sublens.engine.runner import Runner
-from sublens.engine.scheduler import Job, Scheduler, T, Task
+from sublens.engine.scheduler import Cancelled, Job, Scheduler, T, Task, share_of, with_progress
 from sublens.engine.sequence import SequencePool
 from sublens.engine.sources import prefill
-from sublens.engine.topk import WordFilters
+from sublens.engine.topk import TopK, WordFilters
 from sublens.engine.turn import LogitsObserver, RunningTurn
 from sublens.lens.concepts import TokenVariants
 from sublens.lens.lens import Lens, logit_lens
-from sublens.lens.readout import Readout
+from sublens.lens.readout import Readout, Unembedding
 from sublens.model.adapter import Model
 from sublens.model.chat import ChatFormat
 from sublens.model.device import is_out_of_memory
 from sublens.model.vocabulary import Vocabulary
 from sublens.protocol.events import Hello, LensChoice, Message, Status
 from sublens.protocol.questions import Ask
-from sublens.protocol.record import LensName, Record
+from sublens.protocol.record import LensName, Record, VocabularyName
 from sublens.protocol.requests import Chat
 
 logger = logging.getLogger(__name__)
@@ -47,6 +49,7 @@ class Engine:
         layers: list[int],
         second_lens: Lens | None,
         analysis: Callable[["Engine"], Analysis],
+        progress: Progress = ignore_progress,
     ) -> None:
         self.runner = runner
         self.model = model = runner.model
@@ -56,7 +59,10 @@ class Engine:
         self.filters = WordFilters(model, self.vocabulary)
         self.variants = TokenVariants(model, self.vocabulary)
         self.readout = Readout(model, lens, layers)
-        self.editor = Editor(runner, lens, self.variants, self.readout, self.filters)
+        self.unembedding = Unembedding(model)
+        self.background = Background(self.scheduler, self.format, self.filters, self.unembedding)
+        self.concepts = Concepts(self.scheduler, self.variants, self.background, self.unembedding)
+        self.editor = Editor(runner, lens, self.concepts)
         self.activations = ActivationCache(runner)
         self._make_analysis = analysis
         self._analysis = analysis(self)
@@ -79,8 +85,7 @@ class Engine:
             band=self.editor.band,
             strengths=STRENGTHS,
         )
-        with torch.inference_mode():  # Kernels are compiled or loaded on first use, which should not be in a turn.
-            self.readout.logits(torch.ones(1, len(layers), model.d_model, device=model.device))
+        self.complete(with_progress(self._warm_up(), partial(progress, "Learning the lens's background")))
 
     def submit(
         self, request: Chat | Ask, cancelled: Callable[[], bool] = lambda: False, observe: LogitsObserver | None = None
@@ -91,6 +96,7 @@ class Engine:
             self.runner.compiler.poll()
             try:
                 if isinstance(request, Chat):
+                    yield from self._learn_phrases(request)
                     yield from RunningTurn(self, request, job, observe).run()
                 else:
                     yield from self._analysis.answer(request)
@@ -112,14 +118,7 @@ class Engine:
 
     def complete(self, task: Task[T]) -> T:
         """Runs a task that makes no events to its end, and returns its result."""
-        results = []
-
-        def keep_result(job: Job) -> Task[None]:
-            results.append((yield from task))
-
-        for _ in self.scheduler.run(Job(keep_result, lambda: False)):
-            pass
-        return results[0]
+        return self.scheduler.complete(task)
 
     def anticipate(self, request: Chat, reply: str) -> Job:
         """Returns a job for idle time, which computes a finished turn as the next one's history will hold it.
@@ -134,6 +133,7 @@ class Engine:
                 history, edit = prompt.ids[: prompt.turn_start], self.editor.resolve(request.interventions).edit
                 with self.runner.pool.borrow(history, len(history), edit) as sequence:
                     yield from prefill(self.runner, sequence, history)
+            yield from self.background.learn(self.readout_through("logit"))  # So that its first use need not wait.
 
         return Job(prepare, lambda: False)
 
@@ -154,12 +154,31 @@ class Engine:
         (choice,) = (choice for choice in self.hello.lenses or [] if choice.name == name)
         return Readout(self.model, self._lenses[name], choice.layers if every_layer else choice.shown)
 
+    def top_k(
+        self, readout: Readout, vocabulary: VocabularyName = "english", grid: bool = False, watch: Iterable[str] = ()
+    ) -> TopK:
+        """Returns what turns a readout's states into the fields of frames."""
+        background, watchlist = self.background.of_words(readout, vocabulary), Watchlist(self.concepts, watch, readout)
+        return TopK(self.filters, readout.layers, background, vocabulary, grid, watchlist)
+
     def clear_caches(self) -> None:
         """Forgets all that the model has computed, so that every later request runs it afresh."""
         self.runner.pool = SequencePool(self.model)
         self.activations = ActivationCache(self.runner)
         vars(self.editor).pop("calibration", None)
         self._analysis = self._make_analysis(self)
+
+    def _warm_up(self) -> Task[None]:
+        """Does all that should not wait for a turn. Kernels, too, are compiled or loaded on first use."""
+        yield from share_of(self.background.learn(self.readout), 0, 0.9)
+        yield from share_of(self.concepts.phrases.learn(), 0.9, 1)
+        self.top_k(self.readout).of(self.readout.transport(self.unembedding.matrix[: len(self.readout.layers)][None]))
+
+    def _learn_phrases(self, request: Chat) -> Task[None]:
+        try:
+            yield from self.concepts.learn([*(request.watch or []), *concepts_of(request.interventions)])
+        except Cancelled:
+            raise SublensError("The turn was stopped before it began.") from None
 
     @staticmethod
     def explain(error: Exception) -> SublensError:

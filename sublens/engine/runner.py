@@ -6,7 +6,7 @@ Chats, a swap's clean run, controls, sweeps and batches are all rows of a step. 
 import logging
 from collections import abc
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import groupby
@@ -18,7 +18,7 @@ from sublens.backends.compiler import StepCompiler
 from sublens.backends.cuda_graph import Graphed
 from sublens.backends.kernel import TILE_ROWS
 from sublens.common.errors import SublensError
-from sublens.engine.sequence import Edit, Sequence, SequencePool
+from sublens.engine.sequence import EMBEDDING, Edit, Sequence, SequencePool
 from sublens.model.adapter import BlockHook, Model
 from sublens.model.cache import PassCache, Segment
 from sublens.model.device import is_out_of_memory
@@ -94,6 +94,7 @@ class Runner:
         runs = _by_sequence(everything)
         # Recurrent states can be stacked only once they exist.
         stackable = all(row.sequence.ids or not row.sequence.cache.stateful for row in rows)
+        stackable &= not any(row.edit and row.edit.needs_clean_output for row in cleans)
         try:
             for group in [everything] if len(runs) > 1 and stackable and self.can_batch else runs:
                 self._run(group, cleans)
@@ -150,6 +151,8 @@ class Runner:
         positions = torch.tensor([[len(row.sequence.ids)] for row in rows]) + torch.arange(ids.shape[1])
         positions = positions.to(self.model.device)
         is_decode = ids.shape[1] == 1 and all(row.keep and row.sequence.ids and row.clean is None for row in rows)
+        mixes = any(row.edit and EMBEDDING in row.edit.layers for row in rows)
+        is_decode &= not mixes  # The fast steps have no hook on the embeddings.
         if is_decode and self.uses_graphs:
             return self.blocks, self._graphed_step(rows)(ids, positions)[0]
         hook = _edit_hook(rows, positions, cleans)
@@ -161,16 +164,27 @@ class Runner:
         ]
         layers = sorted({layer for row in rows for layer in row.layers})
         positions = positions[:1] if len(segments) == 1 else positions
-        return layers, self._through_blocks(ids[: self._entering(rows)[0]], positions, layers, hook, segments)
+        return layers, self._through_blocks(ids[: self._entering(rows)[0]], positions, layers, hook, segments, mixes)
 
     def _entering(self, rows: list[Row]) -> list[int]:
         return [sum(row.enters(block) for row in rows) for block in self.blocks]
 
     def _through_blocks(
-        self, ids: torch.Tensor, positions: torch.Tensor, layers: Layers, hook: BlockHook | None, parts: list[Segment]
+        self,
+        ids: torch.Tensor,
+        positions: torch.Tensor,
+        layers: Layers,
+        hook: BlockHook | None,
+        parts: list[Segment],
+        hook_embeddings: bool = False,
     ) -> torch.Tensor:
         cache = PassCache(parts)
-        with SegmentedAttention(self.model, cache).installed() if len(parts) > 1 else nullcontext():
+        with ExitStack() as installed:
+            if len(parts) > 1:
+                installed.enter_context(SegmentedAttention(self.model, cache).installed())
+            if hook and hook_embeddings:
+                embed = self.model.decoder.get_input_embeddings()
+                installed.enter_context(embed.register_forward_hook(lambda _, __, output: hook(EMBEDDING, output)))
             outputs = self.model.residuals(ids, layers, hook, cache=cache, position_ids=positions)
         cache.store_states()
         return outputs
@@ -262,8 +276,9 @@ def _by_sequence(rows: list[Row]) -> list[list[Row]]:
 
 def _edit_hook(rows: list[Row], positions: torch.Tensor, cleans: dict[Row, Row]) -> BlockHook | None:
     """Returns the hook that lets rows join the pass and applies each row's edit, if any row needs that."""
+    beside = {row: rows.index(clean) for row, clean in cleans.items() if clean in rows}
     edits = [
-        (i, row.edit.layers, row.edit.at(positions[i]), rows.index(cleans[row]) if cleans.get(row) in rows else None)
+        (i, row.edit.layers, row.edit.at(positions[i], row.clean), beside.get(row))
         for i, row in enumerate(rows)
         if row.edit
     ]
@@ -275,10 +290,10 @@ def _edit_hook(rows: list[Row], positions: torch.Tensor, cleans: dict[Row, Row])
         if layer not in edited_layers:
             return outputs
         by_row = list(outputs.unbind())
-        for i, layers, edit, beside in edits:
+        for i, layers, edit, index in edits:
             if layer in layers:
                 given = rows[i].clean
-                clean = by_row[beside] if beside is not None else None if given is None else given[:, layer]
+                clean = by_row[index] if index is not None else None if given is None else given[:, layer]
                 by_row[i] = edit(layer, by_row[i], clean)
         return torch.stack(by_row)
 

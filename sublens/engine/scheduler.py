@@ -3,6 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
 from typing import TypeVar
 from weakref import WeakSet
 
@@ -18,6 +19,25 @@ Task = Generator[list[Row] | Record | float | None, None, T]
 the share of itself that is done, or None."""
 
 _MOST_CREDIT_S = 0.5  # A job that has been paused or idle makes up for at most this much time.
+
+
+def share_of(task: Task[T], start: float, stop: float) -> Task[T]:
+    """Runs a task as a part of a larger one, whose progress it takes from `start` to `stop`."""
+    return (yield from with_progress(task, lambda share: start + (stop - start) * share))
+
+
+def with_progress(task: Task[T], report: Callable[[float], Record | float | None]) -> Task[T]:
+    """Runs a task, and yields what `report` makes of each share that it has done."""
+    with closing(task):
+        while True:
+            try:
+                step = next(task)
+            except StopIteration as end:
+                return end.value
+            if isinstance(step, float) and isinstance(step := report(step), Record):
+                yield step
+                step = None
+            yield step
 
 
 class Cancelled(Exception):
@@ -102,7 +122,7 @@ class Scheduler:
     """Shares the model's time evenly. Jobs that each wait for one token get their step together."""
 
     def __init__(self, runner: Runner) -> None:
-        self._runner = runner
+        self.runner = runner
         self._now = 0.0
 
     @torch.inference_mode()
@@ -112,14 +132,14 @@ class Scheduler:
             job.deadline = max(job.deadline, self._now - _MOST_CREDIT_S)
         first = min(jobs, key=lambda job: (not job.cancelled(), job.deadline))
         self._now = max(self._now, first.deadline)
-        waiting = {job: job.waiting_rows(self._runner.chunk_tokens) for job in jobs if not job.cancelled()}
+        waiting = {job: job.waiting_rows(self.runner.chunk_tokens) for job in jobs if not job.cancelled()}
         decoding = [job for job, rows in waiting.items() if len(rows) == 1 and len(rows[0].ids) == 1 and rows[0].keep]
         chosen = decoding if first in decoding else [first]
 
         started, failure = time.perf_counter(), None
         try:
             if rows := [row for job in chosen for row in waiting.get(job, [])]:
-                self._runner.step(rows)
+                self.runner.step(rows)
         except Exception as error:
             failure = error
         for job in chosen:
@@ -143,3 +163,14 @@ class Scheduler:
             job.close()
         if job.error:
             raise job.error
+
+    def complete(self, task: Task[T]) -> T:
+        """Runs a task that makes no events to its end, and returns its result."""
+        results = []
+
+        def keep_result(job: Job) -> Task[None]:
+            results.append((yield from task))
+
+        for _ in self.run(Job(keep_result, lambda: False)):
+            pass
+        return results[0]

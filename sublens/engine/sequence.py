@@ -13,6 +13,9 @@ from sublens.model.chat import shared_length
 _KEPT_CONVERSATIONS = 4  # Or as many as have run at once.
 _KEPT_TOKENS = 8192  # Over all idle conversations, less the length of the one that is starting.
 
+EMBEDDING = -1
+"""Stands among an edit's layers for the tokens' embeddings, which come before the first block."""
+
 LayerEdit = Callable[[int, torch.Tensor, torch.Tensor | None], torch.Tensor]
 """Takes a layer, its output [tokens, d_model] and the clean run's, and returns the output as edited."""
 
@@ -30,8 +33,12 @@ class Edit(Protocol):
     @property
     def needs_clean_run(self) -> bool: ...
 
-    def at(self, positions: torch.Tensor) -> LayerEdit:
-        """Prepares the edit for one pass over these positions, [tokens]."""
+    @property
+    def needs_clean_output(self) -> bool:
+        """Whether the clean run must go through all the blocks first, and not beside the edited one."""
+
+    def at(self, positions: torch.Tensor, clean_run: torch.Tensor | None = None) -> LayerEdit:
+        """Prepares one pass over positions [tokens]. `clean_run` is [tokens, blocks, d_model], if it has ended."""
 
 
 class Sequence:

@@ -6,16 +6,20 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import regex
 import torch
 
 from sublens.common.errors import SublensError
-from sublens.lens.concepts import UNSPACED_SCRIPT, Watchlist
+from sublens.lens.concepts import UNSPACED_SCRIPT
+from sublens.lens.readout import Unembedding
 from sublens.model.adapter import Model
 from sublens.model.vocabulary import Vocabulary
 from sublens.protocol.record import Thought, Top, VocabularyName, rounded
+
+if TYPE_CHECKING:
+    from sublens.engine.concepts import Watchlist
 
 TOKENS_PER_LAYER = 8
 THOUGHTS_PER_FRAME = 14
@@ -69,7 +73,7 @@ class WordFilter:
         self, model: Model, ids: Iterable[int], name_of: Callable[[int], str], spellings: "_Spellings | None" = None
     ) -> None:
         self.spellings = spellings
-        self._name_of = name_of
+        self.name_of = name_of
         mask = torch.full((model.vocab_size,), -math.inf)
         mask[[id_ for id_ in ids if id_ < model.vocab_size]] = 0
         self._mask = mask.to(model.device)
@@ -81,7 +85,7 @@ class WordFilter:
 
     def named(self, selected: list[list[float]]) -> list[tuple[str, float]]:
         """Turns one row of `select` into words and probabilities."""
-        return [(self._name_of(int(id_)), p) for log_p, id_ in selected if (p := math.exp(log_p)) > 0]
+        return [(self.name_of(int(id_)), p) for log_p, id_ in selected if (p := math.exp(log_p)) > 0]
 
 
 class _Spellings:
@@ -136,42 +140,62 @@ class WordFilters:
         return WordFilter(self.model, words, words.__getitem__, _Spellings(words, self._vocabulary))
 
 
+class WordBackground(NamedTuple):
+    """What unrelated text gives at the layers of one readout, which is all that it takes to score any token there."""
+
+    unembedding: Unembedding
+    mean: torch.Tensor
+    """What the head is given on average, [layers, d_model]."""
+    spread: torch.Tensor
+    """The standard deviation of each centred logit, [layers, vocabulary]."""
+    shares: dict[str, float]
+    """For each word, the share of the texts in which it is among some layer's top eight."""
+
+    def scores(self, transported: torch.Tensor, ids: torch.Tensor) -> torch.Tensor:
+        """Scores tokens [positions, layers, count] in states [positions, layers, d_model] in the last block's basis."""
+        deviations = self.unembedding.normed(transported) - self.mean
+        products = (self.unembedding.centred_rows(ids) @ deviations[..., None])[..., 0]
+        return products / self.spread.expand(len(ids), -1, -1).gather(-1, ids)
+
+
 @dataclass(frozen=True)
 class TopK:
     """What a request wants of each position. `select` finds it on the device, and `fields` words it on the host."""
 
     filters: WordFilters
     layers: list[int]
+    background: WordBackground
     vocabulary: VocabularyName = "english"
     grid: bool = False
-    watchlist: Watchlist | None = None
+    watchlist: "Watchlist | None" = None
 
-    def of(self, logits: torch.Tensor) -> list[dict[str, Any]]:
-        """Returns each position's fields from logits [positions, rows, vocabulary], which it overwrites."""
-        return self.fields(to_host(self.select(torch.log_softmax(logits, dim=-1, out=logits))))
+    def of(self, transported: torch.Tensor) -> list[dict[str, Any]]:
+        """Returns each position's fields from states [positions, rows, d_model] in the last block's basis."""
+        logits = self.filters.model.logits(transported)
+        return self.fields(to_host(self.select(torch.log_softmax(logits, dim=-1, out=logits), transported)))
 
-    def select(self, log_probabilities: torch.Tensor) -> list[torch.Tensor]:
-        """Takes [positions, rows, vocabulary], in which the last block's row comes last if the grid is wanted.
+    def select(self, log_probabilities: torch.Tensor, transported: torch.Tensor) -> list[torch.Tensor]:
+        """Takes [positions, rows, vocabulary] and its states. The last block's row comes last if the grid is wanted.
 
         It works in place, as fresh memory of this size costs more than the arithmetic.
         """
-        by_layer = log_probabilities[:, : len(self.layers)]
-        watched = self.watchlist.measure(by_layer) if self.watchlist else ()
+        by_layer, states = log_probabilities[:, : len(self.layers)], transported[:, : len(self.layers)]
+        watched = [self.watchlist.measure(by_layer, self.watchlist.project(states))] if self.watchlist else []
         following = [self.filters["tokens"].select(log_probabilities[:, -1], TOP_WORDS)] if self.grid else []
         # Last, since it masks what the two above read.
-        count = _TOKENS_FOR_TOP if self.grid else TOKENS_PER_LAYER
-        return [self.filters[self.vocabulary].select(by_layer, count), *following, *watched]
+        top = self.filters[self.vocabulary].select(by_layer, _TOKENS_FOR_TOP if self.grid else TOKENS_PER_LAYER)
+        return [top, self.background.scores(states, top[:, :, :TOKENS_PER_LAYER, 1].long()), *following, *watched]
 
     def fields(self, selected: list[torch.Tensor]) -> list[dict[str, Any]]:
         """Returns each position's `thoughts` and `tokens`, and its `cells`, `next` and `watch` if those are wanted."""
         words, positions = self.filters[self.vocabulary], selected[0].tolist()
         tokens = [[words.named(layer) for layer in position] for position in positions]
-        columns: dict[str, list[Any]] = {"thoughts": [self._thoughts(position) for position in tokens]}
+        columns: dict[str, list[Any]] = {"thoughts": list(map(self._thoughts, tokens, selected[1].tolist()))}
         if self.grid:
             columns["cells"] = [[_top_words(layer) for layer in position] for position in tokens]
-            columns["next"] = [_top_words(self.filters["tokens"].named(row)) for row in selected[1].tolist()]
+            columns["next"] = [_top_words(self.filters["tokens"].named(row)) for row in selected[2].tolist()]
         if self.watchlist:
-            columns["watch"] = self.watchlist.tracks(*selected[-2:])
+            columns["watch"] = self.watchlist.tracks(selected[-1])
         rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
         if words.spellings:
             for row, position in zip(rows, positions, strict=True):
@@ -179,19 +203,26 @@ class TopK:
                 row["tokens"] = words.spellings.unusual(position, shown) or None
         return rows
 
-    def _thoughts(self, by_layer: list[list[tuple[str, float]]]) -> list[Thought]:
-        profiles: dict[str, dict[int, float]] = defaultdict(dict)
-        for layer, tokens in zip(self.layers, by_layer, strict=True):
-            for word, probability in tokens[:TOKENS_PER_LAYER]:  # Strongest first, so a word keeps its best spelling.
-                profiles[word].setdefault(layer, probability)
-        strongest = sorted(profiles.items(), key=lambda item: -max(item[1].values()))[:THOUGHTS_PER_FRAME]
+    def _thoughts(self, by_layer: list[list[tuple[str, float]]], scores: list[list[float]]) -> list[Thought]:
+        profiles: dict[str, dict[int, tuple[float, float]]] = defaultdict(dict)
+        for layer, tokens, layer_scores in zip(self.layers, by_layer, scores, strict=True):
+            # They come strongest first, so a word keeps its best spelling.
+            for (word, probability), score in zip(tokens, layer_scores, strict=False):
+                profiles[word].setdefault(layer, (probability, score))
+        strongest = sorted(profiles.items(), key=lambda item: -max(item[1].values())[0])[:THOUGHTS_PER_FRAME]
         return [self._thought(word, profile) for word, profile in strongest]
 
-    def _thought(self, word: str, profile: dict[int, float]) -> Thought:
-        depth = sum(p * layer for layer, p in profile.items()) / sum(profile.values())
-        readings = [(layer, rounded(p)) for layer, p in profile.items()]
-        share = round(depth / max(self.filters.model.last_block, 1), 4)
-        return Thought(w=word, p=max(p for _, p in readings), d=share, prof=readings)
+    def _thought(self, word: str, profile: dict[int, tuple[float, float]]) -> Thought:
+        depth = sum(p * layer for layer, (p, _) in profile.items()) / sum(p for p, _ in profile.values())
+        p, score = max(profile.values())
+        return Thought(
+            w=word,
+            p=rounded(p),
+            d=round(depth / max(self.filters.model.last_block, 1), 4),
+            prof=[(layer, rounded(p)) for layer, (p, _) in profile.items()],
+            score=round(score, 3),
+            background=self.background.shares.get(word),
+        )
 
 
 def top_tokens(scores: torch.Tensor, count: int) -> tuple[torch.Tensor, torch.Tensor]:

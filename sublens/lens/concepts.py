@@ -1,9 +1,7 @@
-"""The one definition of which tokens stand for a typed word, and of that word's probability and rank in a readout."""
+"""Says which tokens stand for a typed word, and finds a word's rank among the whole vocabulary's."""
 
-import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable
 from functools import cached_property
 
 import regex
@@ -13,7 +11,6 @@ from sublens.backends.kernel import count_at_least
 from sublens.common.errors import SublensError
 from sublens.model.adapter import Model
 from sublens.model.vocabulary import Vocabulary, made_visible
-from sublens.protocol.record import Spelling, Track, rounded
 
 UNSPACED_SCRIPT = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]")
 _WRITTEN_OUT = re.compile(r"[␣↵⇥]|<(0x|U\+|id )\w+>")  # As `Vocabulary.visible` writes them.
@@ -47,16 +44,8 @@ class TokenVariants:
         encoded = {ids[0] for ids in encodings if len(ids) == 1} - {tokenizer.unk_token_id}
         return sorted(id_ for id_ in encoded.union(self._by_word.get(word.lower(), ())) if id_ < self._model.vocab_size)
 
-    def spell(self, word: str) -> tuple[Spelling, list[int]]:
-        """Returns the word's single-token spellings, or the token that it starts with if it has none."""
-        if ids := self.of(word):
-            return self.spelling_of(word, ids), ids
-        split = self._split(word)
-        ids = [next((id_ for id_ in split if self._vocabulary.bytes_of(id_).strip()), split[0])]
-        return self.spelling_of(word, ids).model_copy(update={"split": self._visible(split)}), ids
-
-    def spelling_of(self, word: str, ids: list[int]) -> Spelling:
-        return Spelling(word=word, tracked=self._visible(ids))
+    def visible(self, ids: list[int]) -> list[str]:
+        return [self._vocabulary.visible(id_) for id_ in ids]
 
     def one_token(self, word: str) -> int | None:
         """Chooses the one token that an edit of the word uses, or returns None if no token spells it.
@@ -75,8 +64,8 @@ class TokenVariants:
 
         return min(self.of(word), key=preference, default=None)
 
-    def _split(self, word: str) -> list[int]:
-        """Returns the tokens that the word is split into in the middle of a sentence."""
+    def split(self, word: str) -> list[int]:
+        """Returns the tokens that a word or a phrase is split into in the middle of a sentence."""
         typed = word.strip()
         if typed:
             ids = self._encode(typed if UNSPACED_SCRIPT.match(typed) else f" {typed}")
@@ -89,9 +78,6 @@ class TokenVariants:
     def _encode(self, text: str) -> list[int]:
         ids = self._model.tokenizer.encode(text, add_special_tokens=False)
         return [id_ for id_ in ids if id_ < self._model.vocab_size]
-
-    def _visible(self, ids: list[int]) -> list[str]:
-        return [self._vocabulary.visible(id_) for id_ in ids]
 
     @cached_property
     def _by_visible_name(self) -> dict[str, int]:
@@ -128,30 +114,3 @@ def best_and_rank(scores: torch.Tensor, ids: torch.Tensor) -> tuple[torch.Tensor
     """
     best = scores.index_select(-1, ids.flatten()).unflatten(-1, ids.shape).amax(dim=-1)
     return best, count_at_least(scores, best)
-
-
-class Watchlist:
-    """Words whose exact probability and rank are wanted."""
-
-    def __init__(self, variants: TokenVariants, words: Iterable[str]) -> None:
-        spelled = [variants.spell(word) for word in dict.fromkeys(words)]
-        self.spellings = [spelling for spelling, _ in spelled]
-        self.ids = padded([ids for _, ids in spelled])
-
-    def __len__(self) -> int:
-        return len(self.spellings)
-
-    def measure(self, log_probabilities: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """Turns [..., vocabulary] into each word's log probability and rank, [..., words]."""
-        self.ids = self.ids.to(log_probabilities.device)
-        return best_and_rank(log_probabilities, self.ids)
-
-    def tracks(self, log_probabilities: torch.Tensor, ranks: torch.Tensor) -> list[dict[str, Track]]:
-        """Turns what `measure` gave, as [positions, layers, words], into each position's `watch` field."""
-        return [
-            {
-                spelling.word: Track(p=[rounded(math.exp(log)) for log in word_logs], rank=word_ranks)
-                for spelling, word_logs, word_ranks in zip(self.spellings, *position, strict=True)
-            }
-            for position in zip(log_probabilities.mT.tolist(), ranks.mT.long().tolist(), strict=True)
-        ]

@@ -8,12 +8,15 @@ from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from sublens.common.errors import SublensError
+from sublens.protocol.concepts import is_set, members_of, name_of
 from sublens.protocol.record import Intervention
 
 MAX_WATCHED_WORDS = 64
 MAX_WORD_LENGTH = 100
 MAX_INTERVENTIONS = 16
 MAX_STRENGTH = 100
+MAX_MEMBERS = 256
+MAX_STRONGEST = 50
 
 EDITS_ADVICE = {"edits": 'Edits go in "interventions"'}
 
@@ -40,21 +43,29 @@ def refuse_unknown_fields(record: BaseModel, what: str, advice: Mapping[str, str
     raise ValueError(f'{what} has no field "{name}". {way_out}')
 
 
-def _check_word(word: str) -> str:
-    if not 0 < len(word) <= MAX_WORD_LENGTH:
+def _check_word(concept: str) -> str:
+    members = members_of(concept[: MAX_MEMBERS * (MAX_WORD_LENGTH + 4)])
+    if is_set(concept) and not 0 < len(members) <= MAX_MEMBERS:
+        raise ValueError(f"a set has 1 to {MAX_MEMBERS} members")
+    if not all(0 < len(word) <= MAX_WORD_LENGTH for word in (*members, name_of(concept))):
         raise ValueError(f"a word has 1 to {MAX_WORD_LENGTH} characters")
-    return word
+    return concept
+
+
+def _check_words(concepts: list[str]) -> list[str]:
+    if sum(len(members_of(concept)) for concept in concepts) > MAX_MEMBERS:
+        raise ValueError(f"a request has at most {MAX_MEMBERS} words and phrases, counting the members of its sets")
+    return concepts
 
 
 def _check_intervention(edit: Intervention) -> Intervention:
     refuse_unknown_fields(edit, "an intervention", {})
-    if (edit.op == "swap") != (edit.to is not None):
-        raise ValueError('a swap needs "to", and no other edit takes it')
+    if (edit.op in ("swap", "mix")) != (edit.to is not None):
+        raise ValueError('a swap needs "to", as does a mix, and no other edit takes it')
     if edit.op != "swap" and edit.both_ways is not None:
         raise ValueError('only a swap takes "both_ways"')
-    _check_word(edit.word)
-    if edit.to is not None:
-        _check_word(edit.to)
+    _check_words([_check_word(word) for word in (edit.word, edit.to) if word is not None])
+    _check_directions(edit)
     if abs(edit.strength or 0) > MAX_STRENGTH:
         raise ValueError(f'"strength" must be between -{MAX_STRENGTH} and {MAX_STRENGTH}')
     if edit.op == "ablate" and not 0 <= (edit.strength or 0) <= 1:
@@ -67,8 +78,22 @@ def _check_intervention(edit: Intervention) -> Intervention:
     return edit
 
 
+def _check_directions(edit: Intervention) -> None:
+    if edit.top is not None and (edit.op != "ablate" or edit.vector or not 0 < edit.top <= MAX_STRONGEST):
+        raise ValueError(f'"top" is from 1 to {MAX_STRONGEST}, and only an ablation with no vector takes it')
+    if edit.to_vector is not None and edit.op != "swap":
+        raise ValueError('only a swap takes "to_vector"')
+    if edit.op == "mix" and (edit.layers or edit.vector or edit.from_pos is None):
+        raise ValueError("a mix replaces an embedding, so it needs a position and takes no layers and no vector")
+    for rows in (edit.vector, edit.to_vector):
+        if rows is not None and not (len(set(map(len, rows))) == 1 and all(map(any, rows))):
+            raise ValueError("a vector is one or more rows of one length, none of which is all zeros")
+        if rows and len(rows) > 1 and edit.layers and edit.layers != sorted(set(edit.layers)):
+            raise ValueError('with a row for each layer, "layers" must be in rising order')
+
+
 Word = Annotated[str, AfterValidator(_check_word)]
-Words = Annotated[list[Word], Field(max_length=MAX_WATCHED_WORDS)]
+Words = Annotated[list[Word], Field(max_length=MAX_WATCHED_WORDS), AfterValidator(_check_words)]
 Interventions = Annotated[
     list[Annotated[Intervention, AfterValidator(_check_intervention)]], Field(max_length=MAX_INTERVENTIONS)
 ]

@@ -81,11 +81,11 @@ class Spelling(Record):
 class Intervention(Record):
     """An edit of the residual stream. In a `user` event, every default has been filled in."""
 
-    op: Literal["swap", "steer", "ablate"]
+    op: Literal["swap", "steer", "ablate", "mix"]
     word: str
     """A concept: a word, a phrase or a set. With `top` or `vector`, it is only a label."""
     to: str | None = None
-    """For a swap: the concept that takes its place."""
+    """For a swap: the concept that takes its place. For a mix: the token whose share of the embedding is `strength`."""
     top: int | None = None
     """For an ablation: remove this many of the strongest lens directions at each position and layer."""
     vector: list[list[float]] | None = Field(default=None, fail_fast=True)

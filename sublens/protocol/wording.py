@@ -11,11 +11,14 @@ def describe_edits(edits: Iterable[Intervention]) -> str:
 
 
 def describe_tracked(spelling: Spelling) -> str:
-    return " ".join(spelling.tracked)
+    """Writes out the tokens that stand for a concept: a word's spellings, a phrase's tokens, or a set's members."""
+    if spelling.members:
+        return ", ".join(member.word for member in spelling.members)
+    return "+".join(spelling.phrase) if spelling.phrase else " ".join(spelling.tracked)
 
 
 def describe_split(spelling: Spelling) -> str | None:
-    """Returns a warning if no single token spells the word."""
+    """Returns a warning if an older session tracked only the start of the word."""
     if not spelling.split:
         return None
     return f'"{spelling.word}" is not one token ({" + ".join(spelling.split)}), so only its start is tracked.'
@@ -40,5 +43,6 @@ def _describe_edit(edit: Intervention) -> str:
     if edit.from_pos is not None or edit.to_pos is not None:
         first = 1 if edit.from_pos is None else edit.from_pos
         scope.append(f"positions {first} to {'the end' if edit.to_pos is None else edit.to_pos}")
-    what = f"{edit.op} {edit.word}" + ("" if edit.to is None else f" for {edit.to}")
+    what = f"{edit.op} {f'the {edit.top} strongest directions' if edit.top else edit.word}"
+    what += "" if edit.to is None else f" {'with' if edit.op == 'mix' else 'for'} {edit.to}"
     return f"{what} ({', '.join(scope)})" if scope else what

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import regex
 import torch
 
+from sublens.analysis.answers import longer_spellings
 from sublens.common.errors import SublensError
 from sublens.engine.continuations import Continuation, try_continuations
 from sublens.engine.engine import Engine
@@ -16,6 +17,7 @@ from sublens.engine.sequence import Edit
 from sublens.engine.sources import prefill
 from sublens.lens.concepts import UNSPACED_SCRIPT, best_and_rank
 from sublens.model.vocabulary import made_visible, shared_length
+from sublens.protocol.concepts import members_of
 from sublens.protocol.record import rounded
 
 Result = TypeVar("Result")
@@ -87,7 +89,7 @@ def judge_answers(
 ) -> dict[int, Judgement]:
     """Judges each prompt that has an answer, by its index. `following` [prompts, vocabulary] is for the next token."""
     waiting = {
-        index: _Judge(engine, answer, following[index], engine.model.context - len(ids)).judge()
+        index: _best_member(engine, answer, following[index], engine.model.context - len(ids))
         for index, (ids, answer) in enumerate(asked)
         if answer
     }
@@ -105,6 +107,13 @@ def judge_answers(
     return judgements
 
 
+def _best_member(engine: Engine, answer: str, following: torch.Tensor, room: int) -> Judging[Judgement]:
+    judgements = []
+    for member in members_of(answer):
+        judgements.append((yield from _Judge(engine, member, following, room).judge()))
+    return min(judgements, key=lambda judgement: (judgement.rank, -judgement.p))
+
+
 class _Score(NamedTuple):
     log_p: float
     rank: int
@@ -120,30 +129,16 @@ class _Judge:
         self._following = following
         self._likeliest: dict[tuple[int, ...], int] = {(): int(following.argmax())}
         """The model's likeliest token after each continuation that has been run."""
-        spelling, ids = engine.variants.spell(answer)
-        singles = [] if spelling.split else [[id_] for id_ in ids]
-        if singles and spelling.tracked == [answer]:  # It may be a token as Sublens writes it, such as ␣Paris.
+        ids = engine.variants.of(answer)
+        if engine.variants.visible(ids) == [answer]:  # It may be a token as Sublens writes it, such as ␣Paris.
             answer = self._text(ids)
         self._answer = _comparable(answer)
-        self._spellings = [*singles, *self._longer_spellings(answer.strip())] or [ids]
+        self._spellings = [*([id_] for id_ in ids), *longer_spellings(engine, answer)]
 
     def judge(self) -> Judging[Judgement]:
         best = yield from self._likeliest_spelling()
         said, is_right = yield from self._greedy_text()
         return Judgement(1 if is_right else max(best.rank, 2), rounded(math.exp(best.log_p)), said, best.tokens)
-
-    def _longer_spellings(self, answer: str) -> list[list[int]]:
-        model, found = self._engine.model, []
-        for form in (answer, answer.lower(), answer[:1].upper() + answer[1:]) if answer else ():
-            for text in (form, f" {form}"):
-                ids = model.tokenizer.encode(text, add_special_tokens=False)
-                # SentencePiece puts a space before any text, and the prompt may already end in one.
-                found += [ids, ids[1:]] if not self._text(ids[:1]).strip(" ") else [ids]
-        return [
-            list(ids)
-            for ids in dict.fromkeys(map(tuple, found))
-            if len(ids) > 1 and max(ids) < model.vocab_size and model.tokenizer.unk_token_id not in ids
-        ]
 
     def _likeliest_spelling(self) -> Judging[_Score]:
         """Scores the answer's spellings. None is likelier than its first token, so most need not be run."""

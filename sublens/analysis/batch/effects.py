@@ -48,22 +48,8 @@ class EditEffects:
         return row | {"clean_p": found[0].clean, "control_p_min": least, "control_p_max": most, "verdict": verdict}
 
     def _under_controls(self, stack: InterventionStack, ids: list[int], spellings: list[list[int]]) -> torch.Tensor:
-        """Returns the log probability of all the tokens of each spelling, [spellings, controls].
-
-        The controls run once, and again only for a spelling that starts with other tokens than a longer one.
-        """
-        engine = self._engine
-        totals: dict[tuple[int, ...], torch.Tensor] = {}
-        while left := [tuple(tokens) for tokens in spellings if tuple(tokens) not in totals]:
-            lead = max(left, key=len)[:-1]
-            outputs = engine.complete(self._effects.under_controls(stack, [*ids, *lead], len(ids) - 1, self._count))
-            covered = [tokens for tokens in left if tokens[:-1] == lead[: len(tokens) - 1]]
-            by_control = []
-            for output in outputs:
-                steps = engine.model.logits(output).log_softmax(dim=-1)
-                by_control.append(torch.stack([steps[:, list(tokens)].diagonal().sum() for tokens in covered]))
-            totals |= dict(zip(covered, torch.stack(by_control, dim=1).cpu(), strict=True))
-        return torch.stack([totals[tuple(tokens)] for tokens in spellings])
+        """Returns the log probability of all the tokens of each spelling, [spellings, controls]."""
+        return self._engine.complete(self._effects.scored(stack, ids, spellings, self._count))[2:].T
 
 
 def _effect(word: str, clean: float, edited: float, control_logs: torch.Tensor) -> AnswerEffect:

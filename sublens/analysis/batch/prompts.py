@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from sublens.common.errors import SublensError
 from sublens.common.options import Options
 from sublens.protocol.checks import Interventions, Position, Word, check_characters, checked
+from sublens.protocol.concepts import split_concepts
 from sublens.protocol.events import Message
 from sublens.protocol.record import Intervention
 from sublens.protocol.requests import Chat
@@ -154,7 +155,13 @@ def words_in(cell: object) -> list[str]:
         cell = _written_list(cell)
     if is_blank(cell):
         return []
-    items = _SEPARATOR.split(cell) if isinstance(cell, str) else cell if isinstance(cell, list | tuple) else [cell]
+    items = (
+        split_concepts(cell, _SEPARATOR)
+        if isinstance(cell, str)
+        else cell
+        if isinstance(cell, list | tuple)
+        else [cell]
+    )
     if wrong := [item for item in items if isinstance(item, bool) or not isinstance(item, str | int | float)]:
         raise SublensError(f"{str(wrong[0])[:40]} is not a word.")
     words = [word for item in items if (word := str(item).strip())]
@@ -188,7 +195,7 @@ def layers_in(cell: object) -> list[int] | None:
 
 
 def _swapped_pair(text: str) -> tuple[str, str]:
-    pair = _ARROW.split(text)
+    pair = split_concepts(text, _ARROW)
     if len(pair) != 2 or not all(pair):
         raise SublensError(f'A swap names two words, as in France:China, and "{text}" does not.')
     return pair[0], pair[1]

@@ -2,10 +2,9 @@
 
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate
 
 import torch
@@ -16,17 +15,17 @@ from sublens.analysis.batch.job import LOGIT_FIELDS, Job
 from sublens.analysis.batch.prompts import Prompt
 from sublens.analysis.batch.searching import PeakSearch
 from sublens.common.errors import SublensError
+from sublens.engine.concepts import Watchlist
 from sublens.engine.engine import Engine
 from sublens.engine.interventions import InterventionStack
-from sublens.engine.topk import NOT_FINITE, TopK
-from sublens.lens.concepts import Watchlist
+from sublens.engine.topk import NOT_FINITE
 from sublens.protocol.checks import MAX_WATCHED_WORDS
-from sublens.protocol.mentions import Mentions, Token, first_of_each_stem
-from sublens.protocol.record import Thought
+from sublens.protocol.concepts import members_of, name_of
+from sublens.protocol.highlights import unspoken
+from sublens.protocol.mentions import Mentions, Token
 from sublens.protocol.tables import Row
-from sublens.protocol.wording import describe_edits, describe_split, describe_tracked
+from sublens.protocol.wording import describe_edits, describe_tracked
 
-_BACKGROUND_POSITIONS = 2
 _UNSEEN = re.compile("[\u00a0\u200b\u202f\ufeff]")
 
 
@@ -113,25 +112,30 @@ class BatchReader:
             return [shared | {"note": " ".join(notes) or None}]
         # The last block gives the model's own output, so it stands for a lens only if no other layer is read.
         layers = [layer for layer in self._layers if layer != self.engine.model.last_block] or self._layers
-        transported = [lens.transport(residuals)[:, : len(layers)] for lens in self._readouts]
+        readouts = [readout.only(layers) for readout in self._readouts]
+        transported = [readout.transport(residuals[:, : len(layers)]) for readout in readouts]
         rows = []
         for first in range(0, len(words), MAX_WATCHED_WORDS):
-            watchlist = Watchlist(self.engine.variants, words[first : first + MAX_WATCHED_WORDS])
-            ours, logit = (self._search.peaks(watchlist, each, item.tokens.start, layers) for each in transported)
+            some = words[first : first + MAX_WATCHED_WORDS]
+            self.engine.complete(self.engine.concepts.learn(some))
+            watchlists = [Watchlist(self.engine.concepts, some, readout) for readout in readouts]
+            ours, logit = map(
+                partial(self._search.peaks, start=item.tokens.start, layers=layers), watchlists, transported
+            )
             rows += [
                 {
-                    "word": spelling.word,
+                    "word": name_of(spelling.word),
                     **peak._asdict(),
                     "best_token": item.pieces[peak.best_pos],
                     **{f"logit_{name}": getattr(beside, name) for name in LOGIT_FIELDS},
                     "watched": int(bool(watched)),
-                    "in_prompt": int(item.mentions.holds(spelling.word)),
+                    "in_prompt": int(any(map(item.mentions.holds, members_of(spelling.word)))),
                     "in_opening": int(peak.ignition_pos is not None and peak.ignition_pos < item.own),
                     "tracked": describe_tracked(spelling),
-                    "note": " ".join(filter(None, [describe_split(spelling), *notes])) or None,
+                    "note": " ".join(notes) or None,
                     **shared,
                 }
-                for spelling, peak, beside in zip(watchlist.spellings, ours, logit, strict=True)
+                for spelling, peak, beside in zip(watchlists[0].spellings, ours, logit, strict=True)
             ]
         return rows
 
@@ -150,25 +154,12 @@ class BatchReader:
         return notes
 
     def _strongest_words(self, item: EncodedPrompt, residuals: torch.Tensor) -> list[str]:
-        """Returns the strongest words that are neither in the prompt nor common in the readout of any text."""
-        totals: Counter[str] = Counter()
-        for thought in self._thoughts(residuals):
-            totals[thought.w] += sum(p for _, p in thought.prof)  # type: ignore[assignment]
-        telling = (word for word, _ in totals.most_common() if word not in self._background)
-        return first_of_each_stem(word for word in telling if not item.mentions.holds(word))[: self._job.words]
-
-    @cached_property
-    def _background(self) -> set[str]:
-        passage = self.engine.editor.calibration.residuals[:, self._layers]
-        counts = Counter(thought.w for thought in self._thoughts(passage))
-        return {word for word, count in counts.items() if count >= _BACKGROUND_POSITIONS}
-
-    def _thoughts(self, residuals: torch.Tensor) -> list[Thought]:
+        """Returns the words that stand out most from the background and are not in the prompt."""
         engine, readout = self.engine, self.engine.readout
-        topk = TopK(engine.filters, readout.layers)
-        return [
-            thought
+        topk = engine.top_k(readout)
+        thoughts = (
+            found["thoughts"]
             for batch in engine.runner.head_batches(range(len(residuals)), len(readout.layers))
-            for found in topk.of(readout.logits(residuals[batch.start : batch.stop]))
-            for thought in found["thoughts"]
-        ]
+            for found in topk.of(readout.transport(residuals[batch.start : batch.stop]))
+        )
+        return [found.word for found in unspoken(enumerate(thoughts), item.mentions)[: self._job.words]]

@@ -14,12 +14,11 @@ from torch import nn
 from sublens.backends.kernel import count_at_least
 from sublens.backends.upcasting import UpcastingLinear
 from sublens.common.errors import SublensError
+from sublens.engine.concepts import Watchlist, probability_of
 from sublens.engine.engine import Engine
 from sublens.engine.topk import NOT_FINITE
-from sublens.lens.concepts import Watchlist
 from sublens.model.adapter import Model
 from sublens.protocol.peaks import IGNITION_RANK, CellReading, Peak, peak_of
-from sublens.protocol.record import rounded
 
 # Of the vocabulary, which starts with its commonest tokens.
 _SHARES = (0, 1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2)
@@ -44,15 +43,14 @@ class PeakSearch:
         cells = _Cells(self._engine, watchlist, transported)
         left = torch.arange(len(cells.vectors))
         if self.parts:
-            left = self._rule_out(cells, watchlist.ids, left)
+            left = self._rule_out(cells, watchlist, left)
         cells.read(left)
         return cells.peaks(start, layers)
 
-    def _rule_out(self, cells: "_Cells", ids: torch.Tensor, left: torch.Tensor) -> torch.Tensor:
+    def _rule_out(self, cells: "_Cells", watchlist: Watchlist, left: torch.Tensor) -> torch.Tensor:
         """Returns those cells that may yet matter to one of the words."""
         model = self._engine.model
-        logits = model.logits(cells.vectors, _head_rows(model, ids.flatten().tolist()))
-        own = logits.unflatten(1, ids.shape).amax(dim=2) + _MARGIN
+        own = watchlist.best(*watchlist.logits(cells.projected))[0] + _MARGIN
         least_rank = torch.ones_like(own, dtype=torch.long)
         least_total = torch.full((len(own), 1), -math.inf)
         for part in self.parts:
@@ -62,7 +60,8 @@ class PeakSearch:
                 least_total[among] = least_total[among].logaddexp(logits.logsumexp(dim=1, keepdim=True))
             most_log_p = own - least_total
             if part is self.parts[0]:
-                cells.read(torch.cat([most_log_p.argmax(dim=0), least_rank.argmin(dim=0)]).unique())
+                likely = [most_log_p.argmax(dim=0), least_rank.argmin(dim=0), cells.scores.argmax(dim=0)]
+                cells.read(torch.cat(likely).unique())
             left = left[cells.could_matter(least_rank, most_log_p)[left]]
         return left
 
@@ -74,6 +73,8 @@ class _Cells:
         self._engine = engine
         self._watchlist = watchlist
         self.vectors = transported.flatten(0, 1)
+        self.projected = watchlist.project(transported).flatten(0, 1)
+        self.scores = watchlist.member_scores(self.projected).amax(dim=-1).cpu()
         index = torch.arange(len(self.vectors))[:, None]
         self._places = index // transported.shape[1], index % transported.shape[1]
         self._rank = torch.full((len(self.vectors), len(watchlist)), _UNREAD)
@@ -82,8 +83,9 @@ class _Cells:
     def read(self, cells: torch.Tensor) -> None:
         for batch in self._engine.runner.head_batches(range(len(cells)), 1):
             among = cells[batch.start : batch.stop]
-            log_p, rank = self._watchlist.measure(self._engine.model.logits(self.vectors[among]).log_softmax(dim=-1))
-            self._log_p[among], self._rank[among] = log_p.cpu(), rank.cpu()
+            log_probabilities = self._engine.model.logits(self.vectors[among]).log_softmax(dim=-1)
+            found = self._watchlist.measure(log_probabilities, self.projected[among]).cpu()
+            self._log_p[among], self._rank[among] = found[..., 0], found[..., 1].long()
 
     def could_matter(self, least_rank: torch.Tensor, most_log_p: torch.Tensor) -> torch.Tensor:
         """Says for each unread cell whether, within these bounds, it could have the best rank, peak or ignite first."""
@@ -98,14 +100,17 @@ class _Cells:
         places = [(start + step, layers[row]) for step, row in torch.cat(self._places, dim=1)[known].tolist()]
         return [
             peak_of(
-                (CellReading(*at, rounded(math.exp(log)), rank) for at, log, rank in zip(places, *word, strict=True)),
+                (
+                    CellReading(*at, probability_of(log_p), rank, round(score, 3))
+                    for at, log_p, rank, score in zip(places, *word, strict=True)
+                ),
                 self._engine.model.last_block,
             )
-            for word in zip(self._log_p[known].T.tolist(), self._rank[known].T.tolist(), strict=True)
+            for word in zip(*(part[known].T.tolist() for part in (self._log_p, self._rank, self.scores)), strict=True)
         ]
 
 
-def _head_rows(model: Model, rows: slice | list[int]) -> UpcastingLinear:
+def _head_rows(model: Model, rows: slice) -> UpcastingLinear:
     """Returns the part of the model's head that gives the logits of these tokens."""
     stored, bias = (
         None if whole is None else nn.Parameter(whole[rows], False) for whole in (model.head.stored, model.head.bias)
