@@ -2,7 +2,7 @@
 
 from sublens.api.model import LensedModel, load, summarise, wrap
 from sublens.api.session import Session, Turn, load_session
-from sublens.api.settings import ablate, steer, swap
+from sublens.api.settings import ablate, mix, steer, swap
 from sublens.common.errors import SublensError
 
 __all__ = [
@@ -13,6 +13,7 @@ __all__ = [
     "ablate",
     "load",
     "load_session",
+    "mix",
     "steer",
     "summarise",
     "swap",

@@ -5,15 +5,15 @@ from typing import Any, Literal, TypedDict, TypeVar
 
 from sublens.api.settings import source_of
 from sublens.common.errors import SublensError
-from sublens.protocol.answers import Effect, ReadRow, Sweep
+from sublens.protocol.answers import Completions, Decomposition, Effect, ReadRow, Sweep
 from sublens.protocol.checks import MAX_WATCHED_WORDS, checked, checked_words
 from sublens.protocol.events import Frame
-from sublens.protocol.questions import Ask, AskEffect, AskRead, AskSweep, AskWatch, AskWhy
+from sublens.protocol.questions import Ask, AskComplete, AskDecompose, AskEffect, AskRead, AskSweep, AskWatch, AskWhy
 from sublens.protocol.record import Intervention, LensName, Track, VocabularyName
 from sublens.protocol.turns import Layers, RecordedTurn
 from sublens.protocol.why import Why
 
-Result = TypeVar("Result", Effect, Sweep, Why)
+Result = TypeVar("Result", Effect, Sweep, Why, Decomposition, Completions)
 
 
 class View(TypedDict, total=False):
@@ -98,7 +98,19 @@ class Questions:
         wanted = source_of(self._turn).reply - 1 if whys and pos is None else pos
         return self._measure(question, [why for why in whys if why.pos == wanted])
 
-    def _measure(self, question: AskEffect | AskSweep | AskWhy, recorded: list[Result]) -> Result:
+    def decompose(self, pos: int, layer: int, k: int, lens: LensName) -> Decomposition:
+        return self._about_cell(Decomposition, AskDecompose, pos, layer=layer, k=k, lens=lens)
+
+    def complete(self, word: str, pos: int, layer: int, lens: LensName) -> Completions:
+        return self._about_cell(Completions, AskComplete, pos, layer=layer, word=word, lens=lens)
+
+    def _about_cell(self, result: type[Result], kind: Any, pos: int, **fields: Any) -> Result:
+        question = self._question(kind, pos=pos, **fields)
+        recorded = (answer for answer in self._turn.answers if isinstance(answer, result))
+        same = [one for one in recorded if all(getattr(one, n) == getattr(question, n) for n in ("pos", *fields))]
+        return same[-1] if same else self._measure(question, [])
+
+    def _measure(self, question: Ask, recorded: list[Result]) -> Result:
         """Asks the model if there is one, since a recorded result does not say which settings were defaults."""
         if recorded and not self._has_model:
             return recorded[-1]

@@ -8,7 +8,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Protocol, TypeAlias, Unpack
 
 from sublens.api.questions import Questions
-from sublens.api.settings import Scope, TurnSettings, ablate, history_of, request_for, settings_of, steer, swap, was_raw
+from sublens.api.settings import (
+    Direction,
+    Scope,
+    TurnSettings,
+    ablate,
+    history_of,
+    request_for,
+    settings_of,
+    steer,
+    swap,
+    was_raw,
+)
 from sublens.api.tables import TurnTables, data_frame
 from sublens.common.errors import SublensError
 from sublens.protocol.comparison import baseline_for_rerun, instrument_difference
@@ -64,17 +75,17 @@ class Turn(TurnTables):
             request_for(self.text, kept | settings, raw=was_raw(turn), parent=turn.parent, baseline=baseline)
         )
 
-    def swap(self, word: str, to: str, *, both_ways: bool | None = None, **scope: Unpack[Scope]) -> "Turn":
+    def swap(self, word: Direction, to: Direction, *, both_ways: bool | None = None, **scope: Unpack[Scope]) -> "Turn":
         """Reruns the turn with a swap on top of its own edits."""
         return self.rerun(edits=[*self.edits, swap(word, to, both_ways=both_ways, **scope)])
 
-    def steer(self, word: str, **scope: Unpack[Scope]) -> "Turn":
+    def steer(self, word: Direction, **scope: Unpack[Scope]) -> "Turn":
         """Reruns the turn with the word's direction added, on top of its own edits."""
         return self.rerun(edits=[*self.edits, steer(word, **scope)])
 
-    def ablate(self, word: str, **scope: Unpack[Scope]) -> "Turn":
+    def ablate(self, word: "Direction | None" = None, *, top: int | None = None, **scope: Unpack[Scope]) -> "Turn":
         """Reruns the turn with the word's direction taken out, on top of its own edits."""
-        return self.rerun(edits=[*self.edits, ablate(word, **scope)])
+        return self.rerun(edits=[*self.edits, ablate(word, top=top, **scope)])
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Turn) and other.recorded is self.recorded

@@ -1,15 +1,24 @@
 """Defines the settings and edits that a turn takes in Python, and makes a request of them and the earlier turns."""
 
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
-from typing import Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, Unpack, cast
 
 from sublens.common.errors import SublensError
 from sublens.protocol.checks import checked, checked_words
+from sublens.protocol.concepts import is_set, name_of, written_set
 from sublens.protocol.questions import Source
 from sublens.protocol.record import Intervention, VocabularyName
 from sublens.protocol.requests import Chat
 from sublens.protocol.turns import RecordedTurn
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Concept: TypeAlias = str | Mapping[str, Iterable[str]]
+Concepts: TypeAlias = Concept | Iterable[Concept]
+Direction: TypeAlias = "Concept | Tensor"
 
 
 class Scope(TypedDict, total=False):
@@ -24,19 +33,42 @@ class Scope(TypedDict, total=False):
     """The last one. By default the edit never ends."""
 
 
-def swap(word: str, to: str, *, both_ways: bool | None = None, **scope: Unpack[Scope]) -> Intervention:
-    """Puts `to` in the place of `word` wherever the stream holds more of `word`, or exchanges the two `both_ways`."""
-    return checked(Intervention, op="swap", word=word, to=to, both_ways=both_ways, **scope)
+def swap(word: Direction, to: Direction, *, both_ways: bool | None = None, **scope: Unpack[Scope]) -> Intervention:
+    """Puts `to` in the place of `word` wherever the stream holds more of `word`, or exchanges the two `both_ways`.
+
+    Each is a word, a phrase, a set such as `{"pets": ["dog", "cat"]}`, or a tensor: [d_model], or [layers, d_model].
+    """
+    sides = _side(word, "word", "vector") | _side(to, "to", "to_vector")
+    return checked(Intervention, op="swap", **sides, both_ways=both_ways, **scope)
 
 
-def steer(word: str, **scope: Unpack[Scope]) -> Intervention:
-    """Adds the word's direction, whether or not the word was there."""
-    return checked(Intervention, op="steer", word=word, **scope)
+def steer(word: Direction, **scope: Unpack[Scope]) -> Intervention:
+    """Adds the unit direction of a concept or a tensor, times `strength` and the layer's usual norm."""
+    return checked(Intervention, op="steer", **_side(word, "word", "vector"), **scope)
 
 
-def ablate(word: str, **scope: Unpack[Scope]) -> Intervention:
-    """Takes the word's direction out."""
-    return checked(Intervention, op="ablate", word=word, **scope)
+def ablate(word: "Direction | None" = None, *, top: int | None = None, **scope: Unpack[Scope]) -> Intervention:
+    """Takes out the direction of a concept or a tensor, or else the `top` strongest lens directions at each cell."""
+    if (word is None) == (top is None):
+        raise SublensError("An ablation takes either what to remove, or top=k for the k strongest directions.")
+    side = {"word": f"the {top} strongest", "top": top} if word is None else _side(word, "word", "vector")
+    return checked(Intervention, op="ablate", **side, **scope)
+
+
+def mix(word: str, to: str, share: float = 0.5, *, at: int) -> Intervention:
+    """Replaces the embedding at a position with a mix of two tokens' embeddings, of which `to` has this share."""
+    return checked(Intervention, op="mix", word=word, to=to, strength=share, from_pos=at)
+
+
+def _side(given: Direction, word: str, vector: str) -> dict[str, Any]:
+    """Returns an edit's fields for a concept, or for a tensor or an array, which is labelled by its digest."""
+    if not getattr(given, "ndim", 0):
+        return {word: one_concept(given)}
+    values = cast("Tensor", given).tolist()
+    return {
+        word: f"vector {zlib.crc32(repr(values).encode()):08x}",
+        vector: values if values and isinstance(values[0], list) else [values],
+    }
 
 
 class TurnSettings(TypedDict, total=False):
@@ -52,7 +84,7 @@ class TurnSettings(TypedDict, total=False):
     system: str | None
     history: Sequence[Mapping[str, str]]
     """Earlier messages, each with `role` and `content`, for a turn that follows no other."""
-    watch: str | Sequence[str]
+    watch: Concepts
     vocabulary: VocabularyName
     grid: bool
     """Whether frames carry each layer's top ten, and the model's next token."""
@@ -114,10 +146,28 @@ def request_for(
 
 
 def word_list(given: Any) -> list[Any]:
-    """Flattens one word or any nesting of words. Anything else is left for the request's own check to name."""
+    """Flattens any nesting of concepts. Anything else is left for the request's own check to name."""
+    if isinstance(given, Mapping):
+        return [_written(str(name), members) for name, members in given.items()]
     if isinstance(given, Iterable) and not isinstance(given, str | bytes):
         return [word for part in given for word in word_list(part)]
     return [] if given is None else [str(given) if isinstance(given, Integral) else given]
+
+
+def one_concept(given: Any) -> Any:
+    concepts = word_list(given)
+    if len(concepts) != 1:
+        raise SublensError(f'This takes one concept, not {len(concepts)}. Write a set as {{"pets": ["dog", "cat"]}}.')
+    return concepts[0]
+
+
+def _written(name: str, given: Any) -> str:
+    members = word_list(given)
+    if wrong := [member for member in members if not isinstance(member, str) or not member or is_set(member)]:
+        raise SublensError(f'The set "{name}" holds {wrong[0]!r:.40}, which is no word or phrase.')
+    if name_of(written := written_set(name, members)) != name:
+        raise SublensError(f"{name!r:.40} cannot name a set. A name has no =, {{ or }}, and no space at its ends.")
+    return written
 
 
 def edit_list(given: Any) -> list[Any] | None:

@@ -114,7 +114,7 @@ def _compare(report: Report, turns: list[_LiveTurn], model: Model, lens: Lens, p
 
 def _prompt_ids(model: Model, turn: _LiveTurn, turns: list[_LiveTurn]) -> list[int]:
     """Asks the tokenizer directly, so that the live path's handling of the template is checked too."""
-    messages = [message.model_dump() for message in turn.request.messages or []]
+    messages = [message.model_dump(exclude_none=True) for message in turn.request.messages or []]
     if not model.tokenizer.chat_template:
         return model.tokenizer.encode("".join(m["content"] + "\n" * (m["role"] != "user") for m in messages))
     replies = [[frame for frame in each.frames if frame.phase == "thinking"] for each in turns]

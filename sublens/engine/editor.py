@@ -1,4 +1,4 @@
-"""Turns the interventions that a request asks for into tensors: it fills in their defaults and finds their directions."""
+"""Turns a request's interventions into tensors, by filling in their defaults and finding their directions."""
 
 from functools import cached_property
 from typing import NamedTuple

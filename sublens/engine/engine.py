@@ -29,6 +29,7 @@ from sublens.protocol.events import Hello, LensChoice, Message, Status
 from sublens.protocol.questions import Ask
 from sublens.protocol.record import LensName, Record, VocabularyName
 from sublens.protocol.requests import Chat
+from sublens.protocol.wording import describe_layers
 
 logger = logging.getLogger(__name__)
 
@@ -81,7 +82,7 @@ class Engine:
             context=model.context,
             chat=self.format.has_template,
             thinking=self.format.has_thinking,
-            lenses=[_choice(name, each, layers, model) for name, each in self._lenses.items()],
+            lenses=[_describe_lens(name, each, layers, model) for name, each in self._lenses.items()],
             band=self.editor.band,
             strengths=STRENGTHS,
         )
@@ -145,14 +146,17 @@ class Engine:
 
     def readout_through(self, name: LensName, *, every_layer: bool = False) -> Readout:
         """Returns the readout of a lens by the name that requests use, at the shown layers or at all that it has."""
-        if name == "logit" and name not in self._lenses:
-            name = "main"
-        if name not in self._lenses:
-            raise SublensError("No second lens is loaded. Start Sublens with --second-lens.")
-        if name == "main" and not every_layer:
-            return self.readout
-        (choice,) = (choice for choice in self.hello.lenses or [] if choice.name == name)
-        return Readout(self.model, self._lenses[name], choice.layers if every_layer else choice.shown)
+        choice = self._choice(name)
+        return self.readout_at(name, choice.layers if every_layer else choice.shown)
+
+    def readout_at(self, name: LensName, layers: list[int]) -> Readout:
+        """Returns the readout of a lens at any of its layers."""
+        choice = self._choice(name)
+        if missing := [layer for layer in layers if layer not in choice.layers]:
+            raise SublensError(f"This lens cannot read layer {missing[0]}. It has {describe_layers(choice.layers)}.")
+        if choice.name == "main" and set(layers) <= set(self.readout.layers):
+            return self.readout.only(layers)
+        return Readout(self.model, self._lenses[choice.name], layers)
 
     def top_k(
         self, readout: Readout, vocabulary: VocabularyName = "english", grid: bool = False, watch: Iterable[str] = ()
@@ -167,6 +171,12 @@ class Engine:
         self.activations = ActivationCache(self.runner)
         vars(self.editor).pop("calibration", None)
         self._analysis = self._make_analysis(self)
+
+    def _choice(self, name: LensName) -> LensChoice:
+        choices = {choice.name: choice for choice in self.hello.lenses or []}
+        if name == "second" and name not in choices:
+            raise SublensError("No second lens is loaded. Start Sublens with --second-lens.")
+        return choices.get(name, choices["main"])  # The main lens may itself be the logit lens.
 
     def _warm_up(self) -> Task[None]:
         """Does all that should not wait for a turn. Kernels, too, are compiled or loaded on first use."""
@@ -195,7 +205,7 @@ class Engine:
         )
 
 
-def _choice(name: str, lens: Lens, shown: list[int], model: Model) -> LensChoice:
+def _describe_lens(name: str, lens: Lens, shown: list[int], model: Model) -> LensChoice:
     layers = sorted({*lens.layers, model.last_block})
     # The last block reads alike through every lens, so it stands in for no other layer.
     nearest = {

@@ -165,9 +165,9 @@ class TopK:
     filters: WordFilters
     layers: list[int]
     background: WordBackground
-    vocabulary: VocabularyName = "english"
-    grid: bool = False
-    watchlist: "Watchlist | None" = None
+    vocabulary: VocabularyName
+    grid: bool
+    watchlist: "Watchlist"
 
     def of(self, transported: torch.Tensor) -> list[dict[str, Any]]:
         """Returns each position's fields from states [positions, rows, d_model] in the last block's basis."""

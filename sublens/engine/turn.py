@@ -12,8 +12,7 @@ from sublens.engine.runner import Row
 from sublens.engine.scheduler import Cancelled, Job, Task
 from sublens.engine.sequence import Sequence
 from sublens.engine.sources import Sampled, forced, prefill
-from sublens.engine.topk import TopK, to_host
-from sublens.lens.concepts import Watchlist
+from sublens.engine.topk import to_host
 from sublens.model.replies import Reply
 from sublens.protocol.events import Done, Error, Frame, Settings, Status, StopReason, Timings, User
 from sublens.protocol.questions import Source
@@ -41,7 +40,6 @@ class RunningTurn:
         self._name = secrets.token_hex(6)
         self._prompt = prompt = engine.format.encode(request)
         self._stack = engine.editor.resolve(request.interventions)
-        self._watchlist = Watchlist(engine.variants, request.watch or [])
         room = engine.model.context - len(prompt.ids)
         self._settings = settings = Settings(
             max_tokens=0 if request.written == "read" else min(request.max_tokens, room),
@@ -69,7 +67,7 @@ class RunningTurn:
         )
         if prompt.holds_back_space:
             self._sampled.first_among = engine.vocabulary.spaced
-        self._topk = TopK(engine.filters, engine.readout.layers, request.vocabulary, request.grid, self._watchlist)
+        self._topk = engine.top_k(engine.readout, request.vocabulary, request.grid, request.watch or [])
         shown = engine.readout.layers if request.readout else []
         self._layers = [*shown, engine.model.last_block]  # The last gives the next token.
         self._logprobs: dict[int, float] = {}  # By position, for the tokens whose frames are still to come.
@@ -114,11 +112,12 @@ class RunningTurn:
 
     def read_out(self, residuals: torch.Tensor, *draw: torch.Tensor) -> list[torch.Tensor]:
         """Does all the device's work for frames at [positions, rows, d_model]. With a draw, it samples a token too."""
-        logits = self._engine.readout.logits(residuals)
+        transported = self._engine.readout.transport(residuals)
+        logits = self._engine.model.logits(transported)
         observed = [logits.clone()] if self._observe else []
         log_probabilities = torch.log_softmax(logits, dim=-1, out=logits)
         chosen = [self._choose(log_probabilities[-1, -1], *draw)] if draw else []
-        return [*self._topk.select(log_probabilities), *chosen, *observed]
+        return [*self._topk.select(log_probabilities, transported), *chosen, *observed]
 
     def _choose_only(self, residuals: torch.Tensor, draw: torch.Tensor) -> list[torch.Tensor]:
         """Stands in for `read_out` when the readout is off, and takes only the last position through the head."""
@@ -224,7 +223,7 @@ class RunningTurn:
             history=(request.history if request.parent is None and not request.written else None) or None,
             settings=self._settings,
             before=self._ids or None,
-            spellings=self._watchlist.spellings or None,
+            spellings=self._topk.watchlist.spellings or None,
             baseline=request.baseline,
             notes=[*self._prompt.notes, *self._engine.editor.notes(self._stack.interventions, longest)] or None,
         )

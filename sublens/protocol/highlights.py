@@ -51,13 +51,14 @@ def unspoken_in(turn: RecordedTurn) -> list[Highlight]:
     The template's tokens are left out, but for the prompt's last. Where frames have no position, their step stands in.
     """
     last = sum(frame.phase == "reading" for frame in turn.frames) - 1
+    found = turn.readings().get(("main", turn.vocabulary, tuple(turn.hello.layers)), {})
     readings = [
-        (step if frame.pos is None else frame.pos, frame.thoughts)
+        (step if frame.pos is None else frame.pos, found[step].thoughts)
         for step, frame in enumerate(turn.frames)
-        if not frame.template or step == last
+        if step in found and (not frame.template or step == last)
     ]
     constant = _constant_words([frame.thoughts for frame in turn.frames if not frame.template])
-    return [found for found in unspoken(readings, mentions_in(turn), turn.vocabulary) if found.word not in constant]
+    return [one for one in unspoken(readings, mentions_in(turn), turn.vocabulary) if one.word not in constant]
 
 
 def unspoken(

@@ -77,6 +77,10 @@ class Spelling(Record):
     split: list[str] | None = None
     """Only in older files: the tokens of a word of which just the start was tracked."""
 
+    def member(self, index: int) -> str | None:
+        """Names the member of a set that a track points to."""
+        return self.members[index].word if self.members and 0 <= index < len(self.members) else None
+
 
 class Intervention(Record):
     """An edit of the residual stream. In a `user` event, every default has been filled in."""

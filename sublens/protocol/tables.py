@@ -5,12 +5,14 @@ import io
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, repeat
 from typing import Literal, NamedTuple, TypeVar
 
 from sublens.protocol.answers import Effect, Reading, ReadRow, Sweep, Watched
+from sublens.protocol.concepts import name_of
 from sublens.protocol.events import Frame
-from sublens.protocol.record import Record, Top, Track
+from sublens.protocol.highlights import is_background
+from sublens.protocol.record import Record, Spelling, Top, Track
 from sublens.protocol.turns import RecordedTurn, Recording, token_of
 from sublens.protocol.why import WHY, cause_rows
 from sublens.protocol.wording import describe_edits, describe_tracked
@@ -37,7 +39,13 @@ def place_of(frame: Frame) -> Row:
 
 
 def thought_rows(reading: Frame | ReadRow) -> list[Row]:
-    return [{"word": thought.w, "layer": layer, "p": p} for thought in reading.thoughts for layer, p in thought.prof]
+    """Returns a row for each word and layer. A word's score is recorded only at its likeliest layer."""
+    return [
+        {"word": thought.w, "layer": layer, "p": p, "score": thought.score if layer == thought.layer else None}
+        | {"background": None if thought.score is None else int(is_background(thought))}
+        for thought in reading.thoughts
+        for layer, p in thought.prof
+    ]
 
 
 def grid_rows(reading: Frame | ReadRow, layers: Sequence[int], last_block: int) -> list[Row]:
@@ -50,9 +58,11 @@ def grid_rows(reading: Frame | ReadRow, layers: Sequence[int], last_block: int) 
     ]
 
 
-def track_rows(word: str, track: Track, layers: Sequence[int]) -> list[Row]:
-    readings = zip(layers, track.p, track.rank, strict=False)
-    return [{"word": word, "layer": layer, "p": p, "rank": rank} for layer, p, rank in readings]
+def track_rows(spelling: Spelling, track: Track, layers: Sequence[int]) -> list[Row]:
+    shared: Row = {"word": name_of(spelling.word), "tracked": describe_tracked(spelling) or None}
+    members = map(spelling.member, track.member) if track.member else repeat(None)
+    readings = zip(layers, track.p, track.rank, track.score or repeat(None), members, strict=False)
+    return [shared | dict(zip(("layer", "p", "rank", "score", "member"), one, strict=True)) for one in readings]
 
 
 def sweep_rows(turn: RecordedTurn, sweep: Sweep) -> Iterator[Row]:
@@ -63,7 +73,7 @@ def sweep_rows(turn: RecordedTurn, sweep: Sweep) -> Iterator[Row]:
         bands = [(band, 0, p) for band, p in zip(sweep.bands, by_band, strict=False)]
         for band, is_whole, p in [*bands, (edited, 1, whole)]:
             span = (min(band, default=None), max(band, default=None))
-            cells = (sweep.answer.word, sweep.pos, pos, tokens.get(pos), *span, is_whole, p, sweep.clean)
+            cells = (name_of(sweep.answer.word), sweep.pos, pos, tokens.get(pos), *span, is_whole, p, sweep.clean)
             yield dict(zip(SWEEP, cells, strict=True))
 
 
@@ -85,7 +95,7 @@ def _readings(turns: Iterable[RecordedTurn]) -> Iterator[Row]:
             found[step].append(row)
         for step, frame in enumerate(turn.frames):
             place = {"turn": turn.number, "frame": first_frame + step, **place_of(frame), "edits": edits}
-            rows = _latest(found[step], ("kind", "lens", "vocabulary", "layer", "order", "word"))
+            rows = _latest(found[step], ("kind", "lens", "vocabulary", "layer", "order", "word", "tracked"))
             yield from (place | row for row in rows or [{}])  # A frame with no words keeps one row.
         first_frame += len(turn.frames)
 
@@ -99,10 +109,10 @@ def _readings_of(turn: RecordedTurn) -> Iterator[tuple[int, Row]]:
                 yield step, how | row | (output if row.get("kind") == "next" else {})
     spellings = turn.spellings()
     for (lens, layers, word), tracks in turn.tracks().items():
-        tracked = describe_tracked(spellings[word]) if word in spellings else None
+        spelling = spellings.get(word) or Spelling(word=word, tracked=[])
         for step, track in tracks.items():
-            for row in track_rows(word, track, layers):
-                yield step, row | {"kind": "watch", "lens": lens, "tracked": tracked}
+            for row in track_rows(spelling, track, layers):
+                yield step, row | {"kind": "watch", "lens": lens}
 
 
 def _effects(turns: Iterable[RecordedTurn]) -> Iterator[Row]:
@@ -120,7 +130,11 @@ def _runs(effect: Effect) -> Iterator[Row]:
     runs: list[Row] = [{"run": "clean", "loss": effect.damage.clean}, {"run": "edited", "loss": effect.damage.edited}]
     runs += [{"run": "control", "control": number} for number in range(1, len(effect.controls) + 1)]
     for answer in effect.answers:
-        word: Row = {"kind": "answer", "word": answer.spelling.word, "tracked": describe_tracked(answer.spelling)}
+        word: Row = {
+            "kind": "answer",
+            "word": name_of(answer.spelling.word),
+            "tracked": describe_tracked(answer.spelling),
+        }
         for run, p in zip(runs, [answer.clean, answer.edited, *answer.controls], strict=False):
             yield run | word | {"p": p}
     for run, top in zip(runs, [effect.clean, effect.edited, *effect.controls], strict=True):
@@ -175,7 +189,7 @@ _READING = ("word", "layer", "p", "rank", "order", "kind", "lens", "vocabulary",
 _EFFECT = ("pos", "run", "control", "kind", "word", "tracked", "p", "order", "loss", "verdict", "message")
 _EXPLAINED = ("turn", "edits", "answer_pos", "answer", "answer_p")
 TABLES: dict[TableName, Table] = {
-    "readings": Table(("turn", "frame", *PLACE, *_READING), _readings),
+    "readings": Table(("turn", "frame", *PLACE, *_READING, "score", "member", "background"), _readings),
     "effects": Table(("turn", "edits", *_EFFECT), _effects),
     "sweeps": Table(("turn", "edits", *SWEEP), _sweeps),
     "whys": Table((*_EXPLAINED, *WHY), _whys),

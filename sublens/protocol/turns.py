@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import repeat
 
 from sublens.protocol.answers import Answer, Effect, Reading, ReadRow, Sweep, Watched
 from sublens.protocol.events import Done, Error, Frame, Hello, Message, User
@@ -115,7 +116,7 @@ class RecordedTurn:
         readings = (
             CellReading(self.frames[step].pos or 0, *reading)
             for step, track in tracks.items()
-            for reading in zip(layers, track.p, track.rank, strict=False)
+            for reading in zip(layers, track.p, track.rank, track.score or repeat(None), strict=False)
         )
         return peak_of(readings, self.hello.n_layers - 1)
 

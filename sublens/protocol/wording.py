@@ -43,6 +43,6 @@ def _describe_edit(edit: Intervention) -> str:
     if edit.from_pos is not None or edit.to_pos is not None:
         first = 1 if edit.from_pos is None else edit.from_pos
         scope.append(f"positions {first} to {'the end' if edit.to_pos is None else edit.to_pos}")
-    what = f"{edit.op} {f'the {edit.top} strongest directions' if edit.top else edit.word}"
+    what = f"ablate the {edit.top} strongest directions" if edit.top else f"{edit.op} {edit.word}"
     what += "" if edit.to is None else f" {'with' if edit.op == 'mix' else 'for'} {edit.to}"
     return f"{what} ({', '.join(scope)})" if scope else what

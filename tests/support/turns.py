@@ -62,11 +62,15 @@ def frames(events, phase=None):
 def assert_same_frames(found, expected):
     assert frames(expected)
     for ours, theirs in zip(frames(found), frames(expected), strict=True):
-        approximate = dict.fromkeys(["thoughts", "tokens", "watch"])
+        approximate = dict.fromkeys(["thoughts", "tokens", "watch", "logprob"])
         assert ours | approximate == theirs | approximate
+        assert ours.get("logprob") == pytest.approx(theirs.get("logprob"), rel=1e-3)
         assert ours.get("watch", {}).keys() == theirs.get("watch", {}).keys()
         for word, track in theirs.get("watch", {}).items():
-            assert ours["watch"][word] == {"p": pytest.approx(track["p"], rel=1e-4), "rank": track["rank"]}
+            assert ours["watch"][word] == track | {
+                "p": pytest.approx(track["p"], rel=1e-4),
+                "score": pytest.approx(track["score"], abs=2e-3),
+            }
         # The weakest few may trade places with words just outside the frame.
         strengths = {thought["w"]: thought["p"] for thought in ours["thoughts"]}
         for thought in theirs["thoughts"][:5]:
