@@ -111,7 +111,7 @@ def _run(engine: Engine, trial: Trial) -> Outcome | None:
     """None if the model is wrong unedited, or a word is not one token."""
 
     def says(top: Top, answer: str) -> bool:
-        return top[0][0] in engine.variants.spell(answer)[0].tracked
+        return top[0][0] in engine.concepts.spell(answer).tracked
 
     if not says(_unedited(engine, trial.prompt), trial.answer):
         return None

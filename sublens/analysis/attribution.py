@@ -31,6 +31,7 @@ LISTED_WORDS = 40
 def explain(engine: Engine, ask: AskWhy, turn: PastTurn) -> Task[None]:
     """Yields a `why` event with the estimates, and that event again with the removals and then with their controls."""
     runner, ids = engine.runner, turn.source.ids
+    turn.stack.refuse_mix()
     pos = turn.position(turn.source.reply - 1 if ask.pos is None else ask.pos)
     span = _span_before(turn, pos)
     token, p = yield from _token_after(engine, turn, pos)

@@ -12,7 +12,6 @@ import torch
 from torch.nn.functional import normalize
 
 from sublens.analysis.gradients import Gradients
-from sublens.backends.upcasting import stored_matrix, transposed_linear
 from sublens.engine.engine import Engine
 from sublens.engine.scheduler import Task
 from sublens.engine.topk import TOKENS_PER_LAYER, to_host
@@ -46,12 +45,12 @@ def estimate_words(
     """Returns every word that is recorded at these positions, most helpful first. `found` covers the shown layers."""
     words = yield from _recorded_words(engine, found.residuals, positions, vocabulary)
     residuals, gradients = to_host(list(found))
-    rows = _head_rows(engine, [word.id for word in words])
+    ids = torch.tensor([word.id for word in words], dtype=torch.long)
     removed: dict[tuple[RecordedWord, int], torch.Tensor] = defaultdict(lambda: torch.zeros(()))
     for index, layer in enumerate(engine.readout.layers):
         yield None
         places = {i: at for i, word in enumerate(words) if (at := [pos for pos, own in word.cells if own == layer])}
-        directions = normalize(_at_layer(engine, rows[list(places)], layer), dim=-1)
+        directions = normalize(engine.editor.directions.at(layer, ids[list(places)]), dim=-1)
         for (i, at), direction in zip(places.items(), directions, strict=True):
             word = words[i]
             word.directions[layer] = direction
@@ -81,15 +80,3 @@ def _recorded_words(
                     cells[key][positions[step], layer] = 0
                     spellings[key][name, int(id_)] += p
     return [RecordedWord(*max(own, key=own.__getitem__), cells[key], {}) for key, own in spellings.items()]
-
-
-def _head_rows(engine: Engine, ids: list[int]) -> torch.Tensor:
-    model = engine.model
-    probes = torch.eye(model.d_model + 1, model.d_model, device=model.device, dtype=model.dtype)
-    responses = model.norm(probes * model.d_model**0.5).float().cpu()
-    return stored_matrix(model.head)[ids].float().cpu() @ (responses[:-1] - responses[-1]).T
-
-
-def _at_layer(engine: Engine, rows: torch.Tensor, layer: int) -> torch.Tensor:
-    matrix = engine.editor.directions._lens.matrix(layer)  # noqa: SLF001
-    return rows if matrix is None else transposed_linear(rows, matrix)

@@ -6,13 +6,13 @@ The dictionary is every token's unit direction. It is never built: a product wit
 from typing import NamedTuple
 
 import torch
-from cachetools import LRUCache
 from scipy.optimize import nnls  # type: ignore[import-untyped]
 from torch.nn.functional import normalize
 
 from sublens.backends.upcasting import linear
 from sublens.common.errors import SublensError
 from sublens.engine.activations import PastTurn
+from sublens.engine.background import Tensors
 from sublens.engine.engine import Engine
 from sublens.engine.scheduler import Task
 from sublens.engine.topk import NOT_FINITE
@@ -34,88 +34,88 @@ class Parts(NamedTuple):
     random: float
 
 
-class Decomposer:
-    """Decomposes states by non-negative orthogonal matching pursuit. It keeps one number a token for each layer."""
+def decompose_cell(engine: Engine, ask: AskDecompose, turn: PastTurn) -> Task[None]:
+    """Yields one `decomposition` event."""
+    pos, readout = turn.position(ask.pos), engine.readout_at(ask.lens, [ask.layer])
+    residuals = yield from engine.activations.residuals(turn, range(pos, pos + 1), readout.layers)
+    found = yield from decompose(engine, residuals[0, 0], readout, ask.k)
+    yield Decomposition(turn=turn.name, lens=ask.lens, pos=pos, layer=ask.layer, k=ask.k, **found._asdict())
 
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
-        self._scales: LRUCache[tuple[str, int], torch.Tensor] = LRUCache(128)
 
-    def answer(self, ask: AskDecompose, turn: PastTurn) -> Task[None]:
-        pos, readout = turn.position(ask.pos), self._engine.readout_at(ask.lens, [ask.layer])
-        residuals = yield from self._engine.activations.residuals(turn, range(pos, pos + 1), readout.layers)
-        found = yield from self.decompose(residuals[0, 0], readout, ask.k)
-        yield Decomposition(turn=turn.name, lens=ask.lens, pos=pos, layer=ask.layer, k=ask.k, **found._asdict())
+def decompose(engine: Engine, state: torch.Tensor, readout: Readout, k: int) -> Task[Parts]:
+    """Decomposes a state [d_model] at the readout's one layer, by non-negative orthogonal matching pursuit."""
+    state = state.detach().cpu().double()
+    if not state.isfinite().all():
+        raise SublensError(NOT_FINITE)
+    if not (length := float(state.norm())):
+        raise SublensError("The vector is all zeros, so there is nothing to decompose.")
+    found, explained = yield from _pursue(engine, state / length, readout, k)
+    # Shuffling the coordinates and their signs turns the dictionary at random, and keeps its size and its angles.
+    generator = torch.Generator().manual_seed(0)
+    signs = torch.randint(2, state.shape, generator=generator) * 2 - 1
+    turned = state[torch.randperm(len(state), generator=generator)] * signs / length
+    _, random = yield from _pursue(engine, turned, readout, len(found))
+    tokens = {engine.vocabulary.visible(id_): size * length for id_, size in found.items()}
+    parts = [
+        Part(word=token.removeprefix("␣") or token, token=token, coefficient=rounded(tokens[token]))
+        for token in sorted(tokens, key=lambda token: -tokens[token])
+    ]
+    return Parts(parts, rounded(explained), rounded(random))
 
-    def decompose(self, state: torch.Tensor, readout: Readout, k: int) -> Task[Parts]:
-        """Takes a state [d_model] at the readout's one layer."""
-        state = state.detach().cpu().double()
-        if not state.isfinite().all():
-            raise SublensError(NOT_FINITE)
-        if not (length := float(state.norm())):
-            raise SublensError("The vector is all zeros, so there is nothing to decompose.")
-        found, explained = yield from self._pursue(state / length, readout, k)
-        # Shuffling the coordinates and their signs turns the dictionary at random, and keeps its size and its angles.
-        generator = torch.Generator().manual_seed(0)
-        signs = torch.randint(2, state.shape, generator=generator) * 2 - 1
-        turned = state[torch.randperm(len(state), generator=generator)] * signs / length
-        _, random = yield from self._pursue(turned, readout, len(found))
-        tokens = {self._engine.vocabulary.visible(id_): size * length for id_, size in found.items()}
-        parts = [
-            Part(word=token.removeprefix("␣") or token, token=token, coefficient=rounded(tokens[token]))
-            for token in sorted(tokens, key=lambda token: -tokens[token])
-        ]
-        return Parts(parts, rounded(explained), rounded(random))
 
-    def _pursue(self, state: torch.Tensor, readout: Readout, k: int) -> Task[tuple[dict[int, float], float]]:
-        """Returns the coefficient of each chosen token for a unit state, and the share that they explain."""
-        (layer,), directions = readout.layers, Directions(self._engine.unembedding, readout.lens)
-        scales, rest = self._inverse_lengths(readout), state
-        ids, atoms, sizes = torch.zeros(0, dtype=torch.long), state.new_zeros(0, len(state)), state.new_zeros(0)
-        # A step past k lets a token that was only a first guess drop out, once the right ones have joined it.
-        for _ in range(2 * k):
-            matches = self._products(readout, rest[None])[0] * scales
-            candidates = matches.topk(min(_CANDIDATES, len(matches))).indices
-            candidates = candidates[matches[candidates] > 0]
-            theirs = normalize(directions.at(layer, candidates).double(), dim=-1) if len(candidates) else atoms[:0]
-            if not len(theirs) or (exact := theirs @ rest).max() ** 2 < _LEAST_GAIN:
-                break
-            more, among = (
-                torch.cat([ids, candidates[exact.argmax(), None]]),
-                torch.cat([atoms, theirs[exact.argmax(), None]]),
-            )
-            fitted = _fit(among, state)
-            kept = fitted.topk(min(k, int((fitted**2 >= _LEAST_GAIN).sum()))).indices
-            fitted = _fit(among[kept], state)
-            if (left := state - fitted @ among[kept]).norm() ** 2 > rest.norm() ** 2 - _LEAST_GAIN:
-                break
-            ids, atoms, sizes, rest = more[kept], among[kept], fitted, left
-            yield None
-        return dict(zip(ids.tolist(), sizes.tolist(), strict=True)), max(1 - float(rest.norm()) ** 2, 0)
+def _pursue(engine: Engine, state: torch.Tensor, readout: Readout, k: int) -> Task[tuple[dict[int, float], float]]:
+    """Returns the coefficient of each chosen token for a unit state, and the share that they explain."""
+    (layer,), directions = readout.layers, Directions(engine.unembedding, readout.lens)
+    name = f"lengths {readout.name_of(layer)}"
+    scales, rest = (
+        (yield from engine.background.cached(name, lambda: _inverse_lengths(engine, readout)))["scales"],
+        state,
+    )
+    ids, atoms, sizes = torch.zeros(0, dtype=torch.long), state.new_zeros(0, len(state)), state.new_zeros(0)
+    # A step past k lets a token that was only a first guess drop out, once the right ones have joined it.
+    for _ in range(2 * k):
+        matches = _products(engine, readout, rest[None])[0] * scales
+        candidates = matches.topk(min(_CANDIDATES, len(matches))).indices
+        candidates = candidates[matches[candidates] > 0]
+        theirs = normalize(directions.at(layer, candidates).double(), dim=-1) if len(candidates) else atoms[:0]
+        if not len(theirs) or (exact := theirs @ rest).max() ** 2 < _LEAST_GAIN:
+            break
+        more, among = (
+            torch.cat([ids, candidates[exact.argmax(), None]]),
+            torch.cat([atoms, theirs[exact.argmax(), None]]),
+        )
+        fitted = _fit(among, state)
+        kept = fitted.topk(min(k, int((fitted**2 >= _LEAST_GAIN).sum()))).indices
+        fitted = _fit(among[kept], state)
+        if (left := state - fitted @ among[kept]).norm() ** 2 > rest.norm() ** 2 - _LEAST_GAIN:
+            break
+        ids, atoms, sizes, rest = more[kept], among[kept], fitted, left
+        yield None
+    return dict(zip(ids.tolist(), sizes.tolist(), strict=True)), max(1 - float(rest.norm()) ** 2, 0)
 
-    def _products(self, readout: Readout, vectors: torch.Tensor) -> torch.Tensor:
-        """Multiplies vectors [count, d_model] with every token's direction, and returns [count, vocabulary]."""
-        model, unembedding = self._engine.model, self._engine.unembedding
-        transported = readout.transport_at(readout.layers[0], vectors.to(model.device, torch.float32))
-        return linear(unembedding.scaled(transported.float()).to(model.dtype), unembedding.matrix).float().cpu()
 
-    def _inverse_lengths(self, readout: Readout) -> torch.Tensor:
-        """Estimates one over each direction's length from random probes, which is enough to find candidates.
+def _products(engine: Engine, readout: Readout, vectors: torch.Tensor) -> torch.Tensor:
+    """Multiplies vectors [count, d_model] with every token's direction, and returns [count, vocabulary]."""
+    model, unembedding = engine.model, engine.unembedding
+    transported = readout.transport_at(readout.layers[0], vectors.to(model.device, torch.float32))
+    return linear(unembedding.scaled(transported.float()).to(model.dtype), unembedding.matrix).float().cpu()
 
-        It is 0 for markers and for the head's spare rows, which are no words.
-        """
-        engine, key = self._engine, (readout.lens.info.sha256 or "", readout.layers[0])
-        if key not in self._scales:
-            width = engine.model.d_model
-            random = torch.randn(width, min(_PROBES, width), generator=torch.Generator().manual_seed(0))
-            probes = torch.linalg.qr(random).Q.T
-            batches = engine.runner.head_batches(range(len(probes)), 1)
-            squares = sum(self._products(readout, probes[b.start : b.stop]).square_().sum(dim=0) for b in batches)
-            scales = torch.as_tensor(squares).clamp(min=1e-20).rsqrt()
-            scales[[id_ for id_ in engine.vocabulary.markers if id_ < len(scales)]] = 0
-            scales[len(engine.model.tokenizer) :] = 0
-            self._scales[key] = scales
-        return self._scales[key]
+
+def _inverse_lengths(engine: Engine, readout: Readout) -> Task[Tensors]:
+    """Estimates one over each direction's length from random probes, which is enough to find candidates.
+
+    It is 0 for markers and for the head's spare rows, which are no words.
+    """
+    width, squares = engine.model.d_model, torch.zeros(engine.model.vocab_size)
+    random = torch.randn(width, min(_PROBES, width), generator=torch.Generator().manual_seed(0))
+    probes = torch.linalg.qr(random).Q.T.contiguous()
+    for batch in engine.runner.head_batches(range(len(probes)), 1):
+        squares += _products(engine, readout, probes[batch.start : batch.stop]).square_().sum(dim=0)
+        yield None
+    scales = squares.clamp(min=1e-20).rsqrt()
+    scales[[id_ for id_ in engine.vocabulary.markers if id_ < len(scales)]] = 0
+    scales[len(engine.model.tokenizer) :] = 0
+    return {"scales": scales}
 
 
 def _fit(atoms: torch.Tensor, state: torch.Tensor) -> torch.Tensor:

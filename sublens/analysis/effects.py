@@ -193,7 +193,7 @@ class Effects:
     def _prepare(self, stack: InterventionStack, ids: list[int], start: int) -> tuple[list[int], _Measured]:
         """Returns the ids that come before both `start` and every edit, and the stack ready to note its norms."""
         model = self._engine.model
-        refuse_mix(stack)
+        stack.refuse_mix()
         shared = ids[: min([start, *(one.positions.start for one in stack.tensors)])]
         norms = torch.zeros(model.n_blocks, len(ids), device=model.device)
         return shared, _Measured(stack, stack.layers or [model.last_block], norms)
@@ -280,8 +280,8 @@ class Effects:
             word = yield from whole_word(engine, ids, edit, first)
             if not any(known[: len(word)] == word for _, spellings in answers for known in spellings):
                 tokens = engine.variants.visible(word)
-                parts = {"tracked": tokens} if len(word) == 1 else {"tracked": [], "phrase": tokens}
-                answers.append((Spelling(word="".join(tokens), **parts), [word]))
+                tracked, phrase = (tokens, None) if len(word) == 1 else ([], tokens)
+                answers.append((Spelling(word="".join(tokens), tracked=tracked, phrase=phrase), [word]))
         every = [tokens for _, spellings in answers for tokens in spellings]
         totals = yield from self.scored(stack, ids, every, len(outputs) - 2, outputs)
         effects = []
@@ -322,8 +322,3 @@ class Effects:
                     f'This swap runs both ways: once the reply has said "{swap.to}", the model reads that word as '
                     f'"{swap.word}". Swap one way to test what follows from it.'
                 )
-
-
-def refuse_mix(stack: InterventionStack) -> None:
-    if stack.mixes_embeddings:
-        raise SublensError("A mix changes what the model reads, so it has no controls and no sweep. Watch it instead.")

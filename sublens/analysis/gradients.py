@@ -7,7 +7,6 @@ one block's activations at a time, and other work can run between two blocks.
 import copy
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -87,7 +86,7 @@ def _forward(model: Model, window: Window, lowest: int) -> tuple[dict[int, torch
     """Returns each block's output from `lowest` up, and the leaf of equal value that the next block was given."""
     outputs, leaves = {}, {}
     positions = torch.arange(window.start, window.start + len(window.ids)).to(model.device)
-    edit = _differentiable(window.stack).at(positions)
+    edit = window.stack.at(positions, window.clean)
 
     def cut(layer: int, residuals: torch.Tensor) -> torch.Tensor:
         if layer in window.stack.layers:
@@ -107,15 +106,6 @@ def _forward(model: Model, window: Window, lowest: int) -> tuple[dict[int, torch
             torch.tensor([window.ids]), [model.last_block], cut, cache=cache, position_ids=position_ids[None]
         )
     return outputs, leaves
-
-
-def _differentiable(stack: InterventionStack) -> InterventionStack:
-    """Copies the edits' tensors, since autograd cannot keep those that were made in inference mode."""
-    tensors = [
-        replace(one, directions=[*map(torch.clone, one.directions)], reads=[*map(torch.clone, one.reads)])
-        for one in stack.tensors
-    ]
-    return replace(stack, tensors=tensors)
 
 
 @contextmanager

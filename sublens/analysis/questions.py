@@ -5,20 +5,41 @@ from contextlib import closing
 from functools import cached_property
 
 from sublens.analysis.attribution import explain
+from sublens.analysis.completions import complete
+from sublens.analysis.decomposition import decompose_cell
 from sublens.analysis.effects import Effects
 from sublens.analysis.rereading import Rereader
 from sublens.analysis.sweeps import sweep
 from sublens.analysis.terrain.cache import TerrainCache
-from sublens.common.errors import SublensError
-from sublens.engine.activations import PastTurn
+from sublens.engine.editor import concepts_of
 from sublens.engine.engine import Engine
 from sublens.engine.scheduler import Cancelled, Task
 from sublens.protocol.answers import Answered
 from sublens.protocol.events import Status
-from sublens.protocol.questions import Ask, AskEffect, AskRead, AskSweep, AskTerrain, AskWatch, AskWhy, Source
+from sublens.protocol.questions import (
+    Ask,
+    AskAboutTurn,
+    AskComplete,
+    AskDecompose,
+    AskEffect,
+    AskRead,
+    AskSweep,
+    AskTerrain,
+    AskWatch,
+    AskWhy,
+)
 from sublens.protocol.record import Record
 
 _STATUS_EVERY_S = 0.1
+_MESSAGES = {
+    "read": "Reading the turn again",
+    "watch": "Ranking the words",
+    "effect": "Running the controls",
+    "sweep": "Sweeping the edit",
+    "why": "Tracing the token's causes",
+    "decompose": "Decomposing the state",
+    "complete": "Trying whole words and phrases",
+}
 
 
 class Questions:
@@ -34,7 +55,7 @@ class Questions:
         if isinstance(ask, AskTerrain):
             yield from self._terrain(ask)
             return
-        message, task = self._task(ask)
+        message, task = _MESSAGES[ask.type], self._task(ask)
         share, told = 0.0, time.monotonic()
         try:
             yield None
@@ -50,31 +71,25 @@ class Questions:
         else:
             yield Answered(ask=ask.ask, reason="complete")
 
-    def _task(self, ask: AskRead | AskWatch | AskEffect | AskSweep | AskWhy) -> tuple[str, Task[None]]:
-        turn = self._find(ask.turn, ask.source)
+    def _task(self, ask: AskAboutTurn) -> Task[None]:
+        engine, edits = self._engine, [*((ask.source and ask.source.interventions) or [])]
+        yield from engine.concepts.learn(concepts_of(edits + (getattr(ask, "interventions", None) or [])))
+        turn = engine.past_turn(ask.turn, ask.source)
         match ask:
             case AskRead():
-                return "Reading the turn again", self._rereader.read(ask, turn)
+                yield from self._rereader.read(ask, turn)
             case AskWatch():
-                return "Ranking the words", self._rereader.watch(ask, turn)
+                yield from self._rereader.watch(ask, turn)
             case AskEffect():
-                return "Running the controls", self._effects.measure(ask, turn)
+                yield from self._effects.measure(ask, turn)
             case AskSweep():
-                return "Sweeping the edit", sweep(self._engine, ask, turn)
+                yield from sweep(engine, ask, turn)
             case AskWhy():
-                return "Tracing the token's causes", explain(self._engine, ask, turn)
-
-    def _find(self, name: str, given: Source | None) -> PastTurn:
-        model = self._engine.model
-        source = given or self._engine.activations.sources.get(name)
-        if source is None:
-            raise SublensError(f'This server has no finished turn "{name}". Send its "source" with the question.')
-        if len(source.ids) > model.context:
-            raise SublensError(f"The turn has {len(source.ids):,} tokens; the model's context holds {model.context:,}.")
-        if max(source.ids) >= model.vocab_size:
-            raise SublensError(f"The turn has a token, {max(source.ids)}, that this model does not. Is it another's?")
-        recorded = [edit.as_recorded() for edit in source.interventions or []]
-        return PastTurn(name, source, self._engine.editor.resolve(recorded))
+                yield from explain(engine, ask, turn)
+            case AskDecompose():
+                yield from decompose_cell(engine, ask, turn)
+            case AskComplete():
+                yield from complete(engine, ask, turn)
 
     def _terrain(self, ask: AskTerrain) -> Task[None]:
         found = self._terrains.poll()

@@ -38,8 +38,12 @@ class _Removal:
     def needs_clean_run(self) -> bool:
         return self.stack.needs_clean_run
 
-    def at(self, positions: torch.Tensor) -> LayerEdit:
-        edit = self.stack.at(positions)
+    @property
+    def needs_clean_output(self) -> bool:
+        return self.stack.needs_clean_output
+
+    def at(self, positions: torch.Tensor, clean_run: torch.Tensor | None = None) -> LayerEdit:
+        edit = self.stack.at(positions, clean_run)
 
         def remove(layer: int, residuals: torch.Tensor, clean: torch.Tensor | None) -> torch.Tensor:
             residuals = edit(layer, residuals, clean)

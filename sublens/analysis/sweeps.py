@@ -1,11 +1,11 @@
 """Maps where an edit matters: its effect on one answer when it is confined to a band of layers at one position."""
 
 import math
+from functools import partial
 
 import torch
 
 from sublens.analysis.answers import ExpectedAnswer, leads_of, log_probabilities_of
-from sublens.analysis.effects import refuse_mix
 from sublens.common.errors import SublensError
 from sublens.engine.activations import PastTurn
 from sublens.engine.continuations import Continuation, try_continuations
@@ -28,7 +28,7 @@ def sweep(engine: Engine, ask: AskSweep, turn: PastTurn) -> Task[None]:
     stack = engine.editor.resolve(ask.interventions) if ask.interventions else turn.stack
     if stack.edit is None:
         raise SublensError("There is no edit to sweep. Give one whose strength is not 0.")
-    refuse_mix(stack)
+    stack.refuse_mix()
     runner, answer, span = engine.runner, ExpectedAnswer(engine, ask.answer), _span(ask, turn)
     bands, ids, last = _bands(engine, ask.width, len(span)), turn.source.ids[: span.stop], [engine.model.last_block]
 
@@ -47,15 +47,17 @@ def sweep(engine: Engine, ask: AskSweep, turn: PastTurn) -> Task[None]:
             here = [range(pos, pos + 1)] * len(stack.tensors)
             cells = [stack.confined(here, band) for band in (*bands, None)]
             changing = {index: cell for index, cell in enumerate(cells) if _changes(cell, pos, clean[done])}
-            outputs, asked = [], len(span) - 1 - done
+            outputs = []
             for lead, run in zip(leads, (whole[done:] for whole in cleans), strict=True):
                 tries = [
                     Continuation(ids[pos:] + lead, cell, run, (min(cell.layers), run[:, min(cell.layers)]))
                     for cell in changing.values()
                 ]
-                found = yield from try_continuations(runner, start, tries, last, lambda _, h, n=asked: h[n:, 0])
+                found = yield from try_continuations(runner, start, tries, last, partial(_last, 1 + len(lead)))
                 edited = dict(zip(changing, found, strict=True))
-                outputs.append(torch.stack([edited.get(index, run[asked:, -1]) for index in range(len(cells) + 1)]))
+                outputs.append(
+                    torch.stack([edited.get(index, run[-1 - len(lead) :, -1]) for index in range(len(cells) + 1)])
+                )
             (best,) = to_host([log_probabilities_of(engine, spellings, leads, outputs).amax(dim=1)])
             *column, clean_p = map(rounded, best.double().exp().tolist())
             columns.append(column)
@@ -72,6 +74,10 @@ def sweep(engine: Engine, ask: AskSweep, turn: PastTurn) -> Task[None]:
             )
             yield 1 - (1 - len(columns) / len(span)) ** 2
             yield from forward(runner, start, [ids[pos]], last)
+
+
+def _last(count: int, index: int, residuals: torch.Tensor) -> torch.Tensor:
+    return residuals[-count:, 0]
 
 
 def _changes(cell: InterventionStack, pos: int, clean: torch.Tensor) -> bool:

@@ -10,11 +10,12 @@ from typing import Any
 import torch
 
 from sublens.common.errors import SublensError
+from sublens.engine.activations import PastTurn
 from sublens.engine.engine import Engine
 from sublens.engine.runner import Row
 from sublens.engine.sequence import Sequence
 from sublens.protocol.events import Done, Error, Frame, User
-from sublens.protocol.questions import Ask, AskTerrain
+from sublens.protocol.questions import Ask, AskTerrain, Source
 from sublens.protocol.record import Record
 from sublens.protocol.requests import Chat
 
@@ -51,6 +52,11 @@ class HookedEngine:
 
     def stream(self, request: Chat | Ask) -> Iterator[Record]:
         return self._turn(request) if isinstance(request, Chat) else self._answer(request)
+
+    def past_turn(self, name: str, source: Source) -> PastTurn:
+        self._check_reproduces(name)
+        self._engine.clear_caches()
+        return self._engine.past_turn(name, source)
 
     def _turn(self, request: Chat) -> Iterator[Record]:
         if request.baseline:

@@ -16,6 +16,7 @@ from sublens.analysis.batch.summary import SUMMARY, summary_rows
 from sublens.api.session import Session, Turn
 from sublens.api.settings import TurnSettings, word_list
 from sublens.api.tables import data_frame, records_of
+from sublens.api.tensors import ModelTensors
 from sublens.common.errors import SublensError
 from sublens.common.options import Options
 from sublens.common.progress import Progress, ProgressBar, ignore_progress
@@ -40,7 +41,7 @@ _POLL_SECONDS = 0.25
 _SECONDS_BEFORE_BAR = 2
 
 
-class LensedModel:
+class LensedModel(ModelTensors):
     """Holds a model with its lens, as `load` and `wrap` return it. Use it from one thread at a time."""
 
     def __init__(

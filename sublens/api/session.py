@@ -16,6 +16,7 @@ from sublens.api.settings import (
     history_of,
     request_for,
     settings_of,
+    source_of,
     steer,
     swap,
     was_raw,
@@ -27,7 +28,7 @@ from sublens.protocol.events import Frame, Hello, User
 from sublens.protocol.exporting import check_destination, check_replaceable, export_session
 from sublens.protocol.files import read_session
 from sublens.protocol.page import session_html
-from sublens.protocol.questions import Ask, AskTerrain
+from sublens.protocol.questions import Ask, AskTerrain, Source
 from sublens.protocol.record import Record
 from sublens.protocol.requests import Chat
 from sublens.protocol.tables import TABLES, TableName
@@ -36,6 +37,7 @@ from sublens.protocol.wording import describe_edits
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+    from torch import Tensor
 
 After: TypeAlias = "Turn | Literal['latest'] | None"
 
@@ -53,6 +55,8 @@ class EventSource(Protocol):
     def hello(self) -> Hello: ...
 
     def events(self, request: Chat | Ask) -> Iterator[Record]: ...
+
+    def residuals(self, name: str, source: Source, layers: list[int]) -> "Tensor": ...
 
 
 class Turn(TurnTables):
@@ -86,6 +90,12 @@ class Turn(TurnTables):
     def ablate(self, word: "Direction | None" = None, *, top: int | None = None, **scope: Unpack[Scope]) -> "Turn":
         """Reruns the turn with the word's direction taken out, on top of its own edits."""
         return self.rerun(edits=[*self.edits, ablate(word, top=top, **scope)])
+
+    def residuals(self, layers: Iterable[int]) -> "Tensor":
+        """Returns those blocks' outputs at the turn's positions, under its edits, as [positions, layers, d_model]."""
+        return self.session.needed_model().residuals(
+            self.recorded.user.turn or "", source_of(self.recorded), list(layers)
+        )
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Turn) and other.recorded is self.recorded
@@ -166,7 +176,7 @@ class Session:
 
     def ask(self, question: Ask) -> None:
         """Asks any question of the protocol. Its answers are recorded as they come."""
-        for event in self._needed_model().events(question):
+        for event in self.needed_model().events(question):
             self._recording.add(event)
 
     def __repr__(self) -> str:
@@ -194,7 +204,7 @@ class Session:
 
     def _frames(self, request: Chat) -> Generator[Frame, None, None]:
         turn = None
-        for event in self._needed_model().events(request):
+        for event in self.needed_model().events(request):
             if isinstance(event, User):  # A program can run its turns again, so a later save may replace them.
                 event = event.model_copy(update={"scripted": True})
             turn = self._recording.add(event, turn) or turn
@@ -203,7 +213,7 @@ class Session:
         if turn and turn.error:
             raise SublensError(turn.error.message)
 
-    def _needed_model(self) -> EventSource:
+    def needed_model(self) -> EventSource:
         if self.model is None:
             raise SublensError(
                 "That was not recorded, and this session has no model to ask. "

@@ -95,13 +95,13 @@ class Background:
         if not self._texts:
             self._texts, first = (yield from share_of(self.cached("texts", self._run_texts), 0, 0.7)), 0.7
         for done, layer in enumerate(readout.layers):
-            if (key := _key(readout, layer)) not in self._tables:
+            if (key := readout.name_of(layer)) not in self._tables:
                 self._tables[key] = yield from self.cached(key, lambda: self._read_layer(readout, layer))  # noqa: B023
                 yield first + (1 - first) * (done + 1) / len(readout.layers)
 
     def of_words(self, readout: Readout, vocabulary: VocabularyName) -> WordBackground:
         """Returns what it takes to score any token at the readout's layers."""
-        keys = [_key(readout, layer) for layer in readout.layers]
+        keys = [readout.name_of(layer) for layer in readout.layers]
         if (vocabulary, *keys) not in self._words:
             self._scheduler.complete(self.learn(readout))
             mean, spread, shown = (
@@ -121,7 +121,7 @@ class Background:
 
     def at(self, readout: Readout, layer: int) -> LayerBackground:
         """Returns what it takes to score any direction at one of the readout's layers."""
-        if (found := self._layers.get(key := _key(readout, layer))) is None:
+        if (found := self._layers.get(key := readout.name_of(layer))) is None:
             ids = sorted(id_ for id_ in self._filters.english if id_ < self._model.vocab_size) or [0]
             typical = torch.tensor(ids[:: len(ids) // _TYPICAL_WORDS + 1]).to(self._model.device)
             is_held_out = (self._texts["texts"] % 2 == 1).to(self._model.device)
@@ -182,7 +182,3 @@ class Background:
             yield None
         mean, spread = to_host([mean, (squares / len(normed)) ** 0.5 + 1e-12])
         return {"mean": mean, "spread": spread} | {name: torch.cat(parts) for name, parts in shown.items()}
-
-
-def _key(readout: Readout, layer: int) -> str:
-    return f"{layer} {readout.lens.info.sha256 if layer in readout.lens.matrices else 'direct'}"

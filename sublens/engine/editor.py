@@ -125,7 +125,9 @@ class Editor:
         edit.tokens = [side.name for side in sides]
         directions = self._directions(edit, sides)
         reads = torch.linalg.pinv(directions.double(), rtol=1e-5).float().contiguous()
-        return AlongDirections(edit, layers, positions, *(list(t.to(model.device)) for t in (directions, reads)))
+        with torch.inference_mode(False):  # So that a gradient can pass through the edit.
+            placed = [list(tensor.to(model.device, copy=True)) for tensor in (directions, reads)]
+        return AlongDirections(edit, layers, positions, *placed)
 
     def _filled(self, edit: Intervention) -> Intervention:
         first = 1 if edit.from_pos is None else edit.from_pos

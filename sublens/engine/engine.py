@@ -8,7 +8,7 @@ from typing import Protocol
 from sublens import __version__
 from sublens.common.errors import SublensError
 from sublens.common.progress import Progress, ignore_progress
-from sublens.engine.activations import ActivationCache
+from sublens.engine.activations import ActivationCache, PastTurn
 from sublens.engine.background import Background
 from sublens.engine.concepts import Concepts, Watchlist
 from sublens.engine.editor import STRENGTHS, Editor, concepts_of
@@ -26,7 +26,7 @@ from sublens.model.chat import ChatFormat
 from sublens.model.device import is_out_of_memory
 from sublens.model.vocabulary import Vocabulary
 from sublens.protocol.events import Hello, LensChoice, Message, Status
-from sublens.protocol.questions import Ask
+from sublens.protocol.questions import Ask, Source
 from sublens.protocol.record import LensName, Record, VocabularyName
 from sublens.protocol.requests import Chat
 from sublens.protocol.wording import describe_layers
@@ -138,6 +138,17 @@ class Engine:
 
         return Job(prepare, lambda: False)
 
+    def past_turn(self, name: str, given: Source | None) -> PastTurn:
+        """Returns the turn that a question names, from the source that came with it or from memory."""
+        model, source = self.model, given or self.activations.sources.get(name)
+        if source is None:
+            raise SublensError(f'This server has no finished turn "{name}". Send its "source" with the question.')
+        if len(source.ids) > model.context:
+            raise SublensError(f"The turn has {len(source.ids):,} tokens; the model's context holds {model.context:,}.")
+        if max(source.ids) >= model.vocab_size:
+            raise SublensError(f"The turn has a token, {max(source.ids)}, that this model does not. Is it another's?")
+        return PastTurn(name, source, self.editor.resolve([edit.as_recorded() for edit in source.interventions or []]))
+
     def readiness(self) -> Status:
         """Says which path serves, having moved to the faster one if it has just become ready."""
         compiler = self.runner.compiler
@@ -169,6 +180,7 @@ class Engine:
         """Forgets all that the model has computed, so that every later request runs it afresh."""
         self.runner.pool = SequencePool(self.model)
         self.activations = ActivationCache(self.runner)
+        self.concepts.phrases.forget()
         vars(self.editor).pop("calibration", None)
         self._analysis = self._make_analysis(self)
 

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import torch
 
+from sublens.common.errors import SublensError
 from sublens.engine.sequence import EMBEDDING, LayerEdit
 from sublens.engine.topk import TOP_WORDS
 from sublens.lens.readout import Directions, Readout
@@ -118,9 +119,10 @@ class InterventionStack:
     def needs_clean_output(self) -> bool:
         return any(isinstance(one, StrongestAblation) for one in self.tensors)
 
-    @property
-    def mixes_embeddings(self) -> bool:
-        return EMBEDDING in self.layers
+    def refuse_mix(self) -> None:
+        """Raises for the questions that start their runs above the embeddings."""
+        if EMBEDDING in self.layers:
+            raise SublensError("A mix changes what the model reads, so its turn can only be read and watched.")
 
     def at(self, positions: torch.Tensor, clean_run: torch.Tensor | None = None) -> LayerEdit:
         inside = [

@@ -49,6 +49,9 @@ class Phrases:
             self._scheduler.complete(self.learn([phrase]))
         return self._states[phrase]
 
+    def forget(self) -> None:
+        self._states.clear()
+
     def _run_unrelated(self) -> Task[Tensors]:
         return {"mean": (yield from self._run(TEXTS["phrases"])).mean(dim=0)}
 

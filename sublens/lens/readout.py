@@ -20,6 +20,10 @@ class Readout:
         self._model = model
         self._matrices = [self._place(lens.matrix(layer)) for layer in layers]
 
+    def name_of(self, layer: int) -> str:
+        """Names what is done at one layer, for caches. Layers that are read directly are alike under every lens."""
+        return f"{layer} {self.lens.info.sha256 if layer in self.lens.matrices else 'direct'}"
+
     def only(self, layers: list[int]) -> "Readout":
         """Returns the readout of some of the layers, which shares this one's matrices."""
         narrower = copy.copy(self)

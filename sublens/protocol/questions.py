@@ -136,4 +136,5 @@ class AskTerrain(_Question):
     type: Literal["terrain"] = "terrain"
 
 
-Ask = AskRead | AskWatch | AskEffect | AskSweep | AskWhy | AskDecompose | AskComplete | AskTerrain
+AskAboutTurn = AskRead | AskWatch | AskEffect | AskSweep | AskWhy | AskDecompose | AskComplete
+Ask = AskAboutTurn | AskTerrain

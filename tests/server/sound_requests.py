@@ -15,6 +15,12 @@ EDITS = [
     },
     {"op": "steer", "word": "spider"},
 ]
+_OTHER_EDITS = [
+    {"op": "ablate", "word": "strongest", "top": 2},
+    {"op": "swap", "word": "a", "to": "b", "vector": [[1.0] * 32], "to_vector": [[1.0, -1.0] * 16]},
+    {"op": "mix", "word": "France", "to": "Italy", "from_pos": 2},
+]
+_TOOLS = [{"type": "function", "function": {"name": "f"}}]
 _TURN = {
     "ask": "a",
     "turn": "t",
@@ -26,11 +32,16 @@ _SETTINGS = {"temperature": 0.5, "top_p": 0.9, "thinking": False, "parent": "p",
 REQUESTS = {
     "chat": chat("The capital of France", watch=["Paris"], vocabulary="words", interventions=EDITS, **_SETTINGS),
     "prompt": {"type": "chat", "prompt": "Rivers", "max_tokens": 2},
+    "written": chat("a", written="reply", tools=_TOOLS, prefill="The", stop=["."], readout=False),
+    "file": {"type": "chat", "file": '[{"role": "user", "content": "a"}]', "line": 1},
+    "other edits": chat("The capital of France", watch=["some={Rome, New York}"], interventions=_OTHER_EDITS),
     "cancel": {"type": "cancel"},
     "read": {"type": "read", "vocabulary": "tokens"} | _LENS,
     "watch": {"type": "watch", "words": ["Paris", "spiders"]} | _LENS,
     "effect": {"type": "effect", "pos": 2, "answers": ["Rome"], "controls": 2} | _TURN,
     "sweep": {"type": "sweep", "answer": "Rome", "interventions": EDITS, "pos": 2, "from_pos": 1, "width": 1} | _TURN,
     "why": {"type": "why", "pos": 2, "removals": 2, "vocabulary": "words"} | _TURN,
+    "decompose": {"type": "decompose", "pos": 2, "layer": 1, "lens": "logit", "k": 3} | _TURN,
+    "complete": {"type": "complete", "pos": 2, "layer": 1, "lens": "main", "word": "spider"} | _TURN,
     "terrain": {"type": "terrain", "ask": "a"},
 }

@@ -101,7 +101,7 @@ class _Cells:
         return [
             peak_of(
                 (
-                    CellReading(*at, probability_of(log_p), rank, round(score, 3))
+                    CellReading(at[0], at[1], probability_of(log_p), rank, round(score, 3))
                     for at, log_p, rank, score in zip(places, *word, strict=True)
                 ),
                 self._engine.model.last_block,
