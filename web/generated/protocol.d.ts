@@ -258,13 +258,13 @@ export interface Settings {
  * An edit of the residual stream. In a `user` event, every default has been filled in.
  */
 export interface Intervention {
-  op: "swap" | "steer" | "ablate";
+  op: "swap" | "steer" | "ablate" | "mix";
   /**
    * A concept: a word, a phrase or a set. With `top` or `vector`, it is only a label.
    */
   word: string;
   /**
-   * For a swap: the concept that takes its place.
+   * For a swap: the concept that takes its place. For a mix: the token whose share of the embedding is `strength`.
    */
   to?: string | null;
   /**
