@@ -86,7 +86,7 @@ class Rereader:
 
     def read(self, ask: AskRead, turn: PastTurn) -> Task[None]:
         engine, span = self._engine, turn.span(ask.from_pos, ask.to_pos)
-        readout = engine.readout_through(ask.lens, every_layer=ask.layers == "all")
+        readout = engine.readout_at(ask.lens, ask.layers)
         yield from engine.background.learn(readout)
         topk = engine.top_k(readout, ask.vocabulary, grid=True)
         layers = sorted({*readout.layers, engine.model.last_block})
@@ -102,9 +102,9 @@ class Rereader:
 
     def watch(self, ask: AskWatch, turn: PastTurn) -> Task[None]:
         engine, model, span = self._engine, self._engine.model, turn.span(ask.from_pos, ask.to_pos)
-        readout = engine.readout_through(ask.lens, every_layer=ask.layers == "all")
+        readout = engine.readout_at(ask.lens, ask.layers)
         yield from engine.concepts.learn(ask.words)
-        watchlist, view = Watchlist(engine.concepts, ask.words, readout), (ask.lens, ask.layers)
+        watchlist, view = Watchlist(engine.concepts, ask.words, readout), (ask.lens, *readout.layers)
         # Keeping more would only push out the turn's own start, or what its other lens has left for the next word.
         size = len(readout.layers) * (2 * model.vocab_size + 4 * model.d_model + 4)
         taken = sum(nbytes for name, other, _, nbytes in self._kept if name == turn.name and other != view)

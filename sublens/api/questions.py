@@ -1,13 +1,15 @@
 """Puts a question about a turn to the model, unless the session already holds its answer."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from numbers import Integral
 from typing import Any, Literal, TypedDict, TypeVar
 
-from sublens.api.settings import source_of
+from sublens.api.settings import Place, layer_list, source_of
 from sublens.common.errors import SublensError
 from sublens.protocol.answers import Completions, Decomposition, Effect, ReadRow, Sweep
 from sublens.protocol.checks import MAX_WATCHED_WORDS, checked, checked_words
 from sublens.protocol.events import Frame
+from sublens.protocol.places import positions_at, tokens_of, written_place
 from sublens.protocol.questions import Ask, AskComplete, AskDecompose, AskEffect, AskRead, AskSweep, AskWatch, AskWhy
 from sublens.protocol.record import Intervention, LensName, Track, VocabularyName
 from sublens.protocol.turns import Layers, RecordedTurn
@@ -20,10 +22,13 @@ class View(TypedDict, total=False):
     """Chooses the lens, the layers and the positions that a question is about."""
 
     lens: LensName
-    layers: Literal["shown", "all"]
+    layers: Literal["shown", "all", "band"] | int | Iterable[int]
+    """The nine that are shown, all that the lens has, the workspace band, or any by number."""
+    at: Place | None
+    """A position, "prompt", "reply", a role, "message:N" or a piece of text. In a list, each narrows the one before."""
     from_pos: int | None
     to_pos: int | None
-    """Both ends count. By default, the whole turn."""
+    """Both ends count, and negative ones count from the turn's end. By default, the whole turn."""
 
 
 class Questions:
@@ -38,8 +43,7 @@ class Questions:
         self, vocabulary: VocabularyName | None, view: View, *, with_grid: bool
     ) -> tuple[Layers, dict[int, Frame | ReadRow]]:
         """Returns the layers, and the reading at each step."""
-        question = self._through_lens(AskRead, view, vocabulary=vocabulary or self._turn.vocabulary)
-        layers, steps = self._layers(question), self._steps(question)
+        question, layers, steps = self._through_lens(AskRead, view, vocabulary=vocabulary or self._turn.vocabulary)
 
         def recorded() -> dict[int, Frame | ReadRow]:
             found = self._turn.readings().get((question.lens, question.vocabulary, layers), {})
@@ -54,8 +58,7 @@ class Questions:
         words = checked_words("watch", words or list(self._turn.spellings()))
         if not words:
             raise SublensError("No word was watched in this turn. Name some.")
-        question = self._through_lens(AskWatch, view, words=[])
-        layers, steps = self._layers(question), self._steps(question)
+        question, layers, steps = self._through_lens(AskWatch, view, words=[])
         tracks = self._turn.tracks()
         missing = [w for w in words if not tracks.get((question.lens, layers, w), {}).keys() >= set(steps)]
         for first in range(0, len(missing), MAX_WATCHED_WORDS):
@@ -63,14 +66,14 @@ class Questions:
         tracks = self._turn.tracks() if missing else tracks
         return layers, {w: {step: tracks[question.lens, layers, w][step] for step in steps} for w in words}
 
-    def effect(self, answers: Sequence[str], pos: int | None, controls: int | None) -> Effect:
+    def effect(self, answers: Sequence[str], pos: Place | None, controls: int | None) -> Effect:
         counted = {} if controls is None else {"controls": controls}
         question = self._question(AskEffect, pos=pos, **counted)
         question = question.model_copy(update={"answers": checked_words("answers", answers) or None})
         fitting = [
             effect
             for effect in self._turn.effects()
-            if pos in (None, effect.pos)
+            if question.pos in (None, effect.pos)
             and controls in (None, len(effect.controls))
             and {answer.spelling.word for answer in effect.answers} >= set(answers)
         ]
@@ -91,20 +94,20 @@ class Questions:
         ]
         return self._measure(question, fitting)
 
-    def why(self, pos: int | None, removals: int | None = None) -> Why:
+    def why(self, pos: Place | None, removals: int | None = None) -> Why:
         counted = {} if removals is None else {"removals": removals}
         question = self._question(AskWhy, pos=pos, vocabulary=self._turn.vocabulary, **counted)
         whys = self._turn.whys()
-        wanted = source_of(self._turn).reply - 1 if whys and pos is None else pos
+        wanted = source_of(self._turn).reply - 1 if whys and pos is None else question.pos
         return self._measure(question, [why for why in whys if why.pos == wanted])
 
-    def decompose(self, pos: int, layer: int, k: int, lens: LensName) -> Decomposition:
+    def decompose(self, pos: Place, layer: int, k: int, lens: LensName) -> Decomposition:
         return self._about_cell(Decomposition, AskDecompose, pos, layer=layer, k=k, lens=lens)
 
-    def complete(self, word: str, pos: int, layer: int, lens: LensName) -> Completions:
+    def complete(self, word: str, pos: Place, layer: int, lens: LensName) -> Completions:
         return self._about_cell(Completions, AskComplete, pos, layer=layer, word=word, lens=lens)
 
-    def _about_cell(self, result: type[Result], kind: Any, pos: int, **fields: Any) -> Result:
+    def _about_cell(self, result: type[Result], kind: Any, pos: Place, **fields: Any) -> Result:
         question = self._question(kind, pos=pos, **fields)
         recorded = (answer for answer in self._turn.answers if isinstance(answer, result))
         same = [one for one in recorded if all(getattr(one, n) == getattr(question, n) for n in ("pos", *fields))]
@@ -118,13 +121,26 @@ class Questions:
         return self._turn.answers[-1]  # type: ignore[return-value]
 
     def _question(self, kind: Any, **fields: Any) -> Any:
+        fields |= {name: self._position(fields[name]) for name in ("pos", "from_pos") if name in fields}
         return checked(kind, turn=self._turn.user.turn or "", **fields)
 
-    def _through_lens(self, kind: Any, view: View, **fields: Any) -> Any:
-        main = self._turn.hello.lens
-        if view.get("lens") == "logit" and main and main.kind == "logit":
-            view = {**view, "lens": "main"}
-        return self._question(kind, **view, **fields)
+    def _through_lens(self, kind: Any, view: View, **fields: Any) -> tuple[Any, Layers, list[int]]:
+        """Returns the question, the layers that it reads, and the steps that are wanted."""
+        if unknown := view.keys() - View.__annotations__.keys():
+            raise SublensError(f"A question has no setting {min(unknown)}. It has {', '.join(View.__annotations__)}.")
+        hello, lens, layers = self._turn.hello, view.get("lens", "main"), view.get("layers", "shown")
+        lens = "main" if lens == "logit" and hello.lens and hello.lens.kind == "logit" else lens
+        if not (isinstance(layers, str) and layers in ("shown", "all")):
+            layers = (hello.band or []) if (listed := layer_list(layers)) is None else listed
+        question, steps = self._question(kind, lens=lens, layers=layers, **fields), self._steps(view)
+        question.from_pos, question.to_pos = (self._turn.frames[steps[end]].pos for end in (0, -1))
+        return question, self._layers(question), steps
+
+    def _position(self, at: Place | None) -> int | None:
+        """Returns a place's last position. A number from 0 up is left for the model to check."""
+        if at is None or (isinstance(at, Integral) and int(at) >= 0):
+            return None if at is None else int(at)
+        return positions_at(written_place(at), tokens_of(self._turn))[-1]
 
     def _ask(self, question: Ask) -> None:
         source = source_of(self._turn) if self._has_model else None
@@ -132,6 +148,8 @@ class Questions:
 
     def _layers(self, question: AskRead | AskWatch) -> Layers:
         hello = self._turn.hello
+        if isinstance(question.layers, list):
+            return tuple(sorted(set(question.layers)))
         if (question.lens, question.layers) == ("main", "shown"):
             return tuple(hello.layers)
         for choice in hello.lenses or []:
@@ -141,16 +159,15 @@ class Questions:
             raise SublensError("There is no second lens. Load the model with second_lens=.")
         raise SublensError("This session was recorded with one lens, at its shown layers only.")
 
-    def _steps(self, question: AskRead | AskWatch) -> list[int]:
-        frames = self._turn.frames
-        if not frames:
+    def _steps(self, view: View) -> list[int]:
+        tokens = tokens_of(self._turn)
+        if not tokens:
             raise SublensError(f"Turn {self._turn.number} was stopped before its first token. Rerun it.")
-        if question.from_pos is None and question.to_pos is None:
-            return list(range(len(frames)))
-        first, last = question.from_pos or 0, float("inf") if question.to_pos is None else question.to_pos
-        steps = [step for step, frame in enumerate(frames) if frame.pos is not None and first <= frame.pos <= last]
-        if not steps:
-            held = f"{frames[0].pos} to {frames[-1].pos}" if frames[0].pos is not None else "none"
+        first, last, at = self._position(view.get("from_pos")), self._position(view.get("to_pos")), view.get("at")
+        wanted = set(range(first or 0, 1 + (tokens[-1].pos if last is None else min(last, tokens[-1].pos))))
+        wanted &= wanted if at is None else set(positions_at(written_place(at), tokens))
+        if not (steps := [step for step, token in enumerate(tokens) if token.pos in wanted]):
+            held = f"{tokens[0].pos} to {tokens[-1].pos}"
             raise SublensError(f"from_pos and to_pos cover no position of this turn, which has {held}.")
         return steps
 

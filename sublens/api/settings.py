@@ -3,11 +3,13 @@
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, Unpack, cast
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, Unpack, cast
 
+from sublens.analysis.batch.prompts import layers_in
 from sublens.common.errors import SublensError
 from sublens.protocol.checks import checked, checked_words
 from sublens.protocol.concepts import is_set, name_of, written_set
+from sublens.protocol.places import written_place
 from sublens.protocol.questions import Source
 from sublens.protocol.record import Intervention, VocabularyName
 from sublens.protocol.requests import Chat
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
 
 Concept: TypeAlias = str | Mapping[str, Iterable[str]]
 Concepts: TypeAlias = Concept | Iterable[Concept]
+Place: TypeAlias = int | str | Sequence[int | str]
 Direction: TypeAlias = "Concept | Tensor"
 
 
@@ -25,10 +28,12 @@ class Scope(TypedDict, total=False):
     """Says how strong an edit is, and where it applies."""
 
     strength: float | None
-    layers: Iterable[int] | None
+    layers: Literal["band"] | int | Iterable[int] | None
     """The blocks whose output is edited. By default the workspace band."""
+    at: Place | None
+    """A position, "prompt", "reply", a role, "message:N" or a piece of text. In a list, each narrows the one before."""
     from_pos: int | None
-    """The first position that is edited, counted from the start of the conversation. By default 1."""
+    """The first position that is edited, by default 1. Negative ones count from the end of the prompt."""
     to_pos: int | None
     """The last one. By default the edit never ends."""
 
@@ -39,12 +44,12 @@ def swap(word: Direction, to: Direction, *, both_ways: bool | None = None, **sco
     Each is a word, a phrase, a set such as `{"pets": ["dog", "cat"]}`, or a tensor: [d_model], or [layers, d_model].
     """
     sides = _side(word, "word", "vector") | _side(to, "to", "to_vector")
-    return checked(Intervention, op="swap", **sides, both_ways=both_ways, **scope)
+    return checked(Intervention, op="swap", **sides, both_ways=both_ways, **_scope(scope))
 
 
 def steer(word: Direction, **scope: Unpack[Scope]) -> Intervention:
     """Adds the unit direction of a concept or a tensor, times `strength` and the layer's usual norm."""
-    return checked(Intervention, op="steer", **_side(word, "word", "vector"), **scope)
+    return checked(Intervention, op="steer", **_side(word, "word", "vector"), **_scope(scope))
 
 
 def ablate(word: "Direction | None" = None, *, top: int | None = None, **scope: Unpack[Scope]) -> Intervention:
@@ -52,12 +57,24 @@ def ablate(word: "Direction | None" = None, *, top: int | None = None, **scope: 
     if (word is None) == (top is None):
         raise SublensError("An ablation takes either what to remove, or top=k for the k strongest directions.")
     side = {"word": f"the {top} strongest", "top": top} if word is None else _side(word, "word", "vector")
-    return checked(Intervention, op="ablate", **side, **scope)
+    return checked(Intervention, op="ablate", **side, **_scope(scope))
 
 
-def mix(word: str, to: str, share: float = 0.5, *, at: int) -> Intervention:
-    """Replaces the embedding at a position with a mix of two tokens' embeddings, of which `to` has this share."""
-    return checked(Intervention, op="mix", word=word, to=to, strength=share, from_pos=at)
+def mix(word: str, to: str, share: float = 0.5, *, at: Place) -> Intervention:
+    """Replaces the embedding at a place with a mix of two tokens' embeddings, of which `to` has this share."""
+    return checked(Intervention, op="mix", word=word, to=to, strength=share, at=written_place(at))
+
+
+def layer_list(layers: Any) -> list[Any] | None:
+    """Returns the layers that are given by number or as text such as "12-28", or None for the workspace band."""
+    if isinstance(layers, str):
+        return None if layers == "band" else layers_in(layers)
+    return None if layers is None else list(layers) if isinstance(layers, Iterable) else [layers]
+
+
+def _scope(scope: Scope) -> dict[str, Any]:
+    at = scope.get("at")
+    return {**scope, "layers": layer_list(scope.get("layers")), "at": None if at is None else written_place(at)}
 
 
 def _side(given: Direction, word: str, vector: str) -> dict[str, Any]:

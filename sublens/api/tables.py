@@ -7,6 +7,7 @@ from sublens.api.questions import Questions, View
 from sublens.api.settings import (
     Concept,
     Concepts,
+    Place,
     edit_list,
     one_concept,
     word_list,
@@ -128,9 +129,9 @@ class TurnTables:
     def peaks(self, *words: Concepts, **view: Unpack[View]) -> "DataFrame":
         """Returns each concept's best rank, probability and score, where they are, and where it ignites.
 
-        Unless `from_pos` says otherwise, the system prompt and whatever else precedes the message are left out.
+        Unless `at` or `from_pos` says otherwise, the system prompt and whatever else precedes the message are left out.
         """
-        if view.get("from_pos") is None and self.frames:
+        if view.get("from_pos") is None and view.get("at") is None and self.frames:
             view["from_pos"] = self.frames[self.recorded.message_start].pos
         layers, tracks = self.questions.watch(word_list(words), view)
         spellings, tokens, steps = self.recorded.spellings(), self.recorded.tokens(), self.recorded.steps()
@@ -142,7 +143,7 @@ class TurnTables:
             rows.append(best | about | peak._asdict() | {"note": describe_split(spelling)})
         return data_frame(rows, ["word", "lens", *Peak._fields, "best_token", "tracked", "note", "member"])
 
-    def decompose(self, pos: int, layer: int, k: int = 10, *, lens: LensName = "main") -> "DataFrame":
+    def decompose(self, pos: Place, layer: int, k: int = 10, *, lens: LensName = "main") -> "DataFrame":
         """Returns up to `k` distinct words whose directions add up to as much of the state at one cell as they can.
 
         `explained` is the share of the state's squared length that they explain together, and `random` is that of as
@@ -151,7 +152,7 @@ class TurnTables:
         found = self.questions.decompose(pos, layer, k, lens)
         return parts_table(found.parts, found.explained, found.random)
 
-    def complete(self, word: str, pos: int, layer: int, *, lens: LensName = "main") -> "DataFrame":
+    def complete(self, word: str, pos: Place, layer: int, *, lens: LensName = "main") -> "DataFrame":
         """Returns the whole words and phrases that a fragment or a first word at one cell may stand for, best first."""
         candidates = self.questions.complete(word, pos, layer, lens).candidates
         return data_frame(({"word": one.text, **one.model_dump()} for one in candidates), ["word", "score", "rank"])
@@ -163,7 +164,7 @@ class TurnTables:
         """
         return data_frame(map(WordShift._asdict, word_shifts(*self._pair())), WordShift._fields)
 
-    def effect(self, *answers: Concepts, pos: int | None = None, controls: int | None = None) -> "DataFrame":
+    def effect(self, *answers: Concepts, pos: Place | None = None, controls: int | None = None) -> "DataFrame":
         """Returns each answer's probability after `pos`: clean, edited, and under `controls` (5) random edits.
 
         The likeliest token of each run gets a row too. Every row has the same verdict, which is about the answers that
@@ -194,8 +195,8 @@ class TurnTables:
         answer: Concept,
         *,
         edits: Intervention | Sequence[Intervention] | None = None,
-        pos: int | None = None,
-        from_pos: int | None = None,
+        pos: Place | None = None,
+        from_pos: Place | None = None,
         width: int | None = None,
     ) -> "DataFrame":
         """Returns the answer's probability after `pos`, with the edits confined to each position and band of layers."""
@@ -204,7 +205,7 @@ class TurnTables:
         )
         return data_frame(tables.sweep_rows(self.recorded, sweep), tables.SWEEP)
 
-    def why(self, pos: int | None = None, *, removals: int | None = None) -> "DataFrame":
+    def why(self, pos: Place | None = None, *, removals: int | None = None) -> "DataFrame":
         """Returns the words behind the token after `pos`, which by default is the reply's first, most helpful first.
 
         `estimate` is what a gradient says that removing the word would cost, in nats of the token's log-odds. Some

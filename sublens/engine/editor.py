@@ -20,7 +20,9 @@ from sublens.engine.sequence import EMBEDDING, Sequence
 from sublens.lens.lens import Lens
 from sublens.lens.passages import read_passages
 from sublens.lens.readout import Directions, Readout
+from sublens.model.chat import Prompt
 from sublens.protocol.concepts import members_of, name_of
+from sublens.protocol.places import PlacedToken, located
 from sublens.protocol.record import Intervention
 from sublens.protocol.wording import describe_layers
 
@@ -69,7 +71,10 @@ class Editor:
         return CalibrationText(ids, row.residuals)
 
     @torch.inference_mode()
-    def resolve(self, interventions: list[Intervention] | None) -> InterventionStack:
+    def resolve(self, interventions: list[Intervention] | None, prompt: Prompt | None = None) -> InterventionStack:
+        """Finds the interventions' places in the prompt. With no prompt, they must have their positions already."""
+        if interventions and prompt:
+            interventions = located(interventions, _placed(prompt))
         tensors = list(map(self._tensors, interventions or []))
         return InterventionStack(
             [one.asked for one in tensors], [one for one in tensors if one.asked.strength or one.asked.op == "mix"]
@@ -131,6 +136,8 @@ class Editor:
 
     def _filled(self, edit: Intervention) -> Intervention:
         first = 1 if edit.from_pos is None else edit.from_pos
+        if edit.at is not None or min(first, edit.to_pos or 0) < 0:
+            raise SublensError('Only a turn\'s own edits can have "at" or a negative position.')
         defaults: dict[str, object] = {
             "both_ways": bool(edit.both_ways) if edit.op == "swap" else None,
             "strength": STRENGTHS[edit.op] if edit.strength is None else edit.strength,
@@ -197,6 +204,16 @@ def concepts_of(interventions: list[Intervention] | None) -> list[str]:
         for side in ((edit.word, edit.vector), (edit.to, edit.to_vector))
     )
     return [concept for concept, vector in sides if concept and not vector]
+
+
+def _placed(prompt: Prompt) -> list[PlacedToken]:
+    """Lists the prompt's tokens, and then one that stands for the reply."""
+    start = prompt.reply_start if prompt.last_reply is None else min(prompt.last_reply, prompt.reply_start)
+    tokens = [
+        PlacedToken(pos, text, label.role, label.message, label.kind == "template", pos >= start and label.is_said)
+        for pos, (text, label) in enumerate(zip(prompt.pieces, prompt.labels, strict=True))
+    ]
+    return [*tokens, PlacedToken(len(tokens), "", "assistant", is_reply=True)]
 
 
 def _mean(directions: torch.Tensor) -> torch.Tensor:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Protocol
+from typing import Literal, Protocol
 
 from sublens import __version__
 from sublens.common.errors import SublensError
@@ -131,10 +131,13 @@ class Engine:
             if request.messages is not None:
                 coming = [Message(role="assistant", content=reply), Message(role="user", content="a")]
                 prompt = self.format.encode(request.model_copy(update={"messages": request.messages + coming}))
-                history, edit = prompt.ids[: prompt.turn_start], self.editor.resolve(request.interventions).edit
+                history, edit = (
+                    prompt.ids[: prompt.turn_start],
+                    self.editor.resolve(request.interventions, self.format.encode(request)).edit,
+                )
                 with self.runner.pool.borrow(history, len(history), edit) as sequence:
                     yield from prefill(self.runner, sequence, history)
-            yield from self.background.learn(self.readout_through("logit"))  # So that its first use need not wait.
+            yield from self.background.learn(self.readout_at("logit"))  # So that its first use need not wait.
 
         return Job(prepare, lambda: False)
 
@@ -155,14 +158,10 @@ class Engine:
         compiler.poll()
         return Status(stage="ready", message=compiler.note, path=compiler.path, tuning=compiler.is_building)
 
-    def readout_through(self, name: LensName, *, every_layer: bool = False) -> Readout:
-        """Returns the readout of a lens by the name that requests use, at the shown layers or at all that it has."""
+    def readout_at(self, name: LensName, chosen: Literal["shown", "all"] | list[int] = "shown") -> Readout:
+        """Returns the readout of a lens by the name that requests use, at any of its layers."""
         choice = self._choice(name)
-        return self.readout_at(name, choice.layers if every_layer else choice.shown)
-
-    def readout_at(self, name: LensName, layers: list[int]) -> Readout:
-        """Returns the readout of a lens at any of its layers."""
-        choice = self._choice(name)
+        layers = choice.shown if chosen == "shown" else choice.layers if chosen == "all" else sorted(set(chosen))
         if missing := [layer for layer in layers if layer not in choice.layers]:
             raise SublensError(f"This lens cannot read layer {missing[0]}. It has {describe_layers(choice.layers)}.")
         if choice.name == "main" and set(layers) <= set(self.readout.layers):

@@ -39,7 +39,7 @@ class RunningTurn:
         self._observe = observe
         self._name = secrets.token_hex(6)
         self._prompt = prompt = engine.format.encode(request)
-        self._stack = engine.editor.resolve(request.interventions)
+        self._stack = engine.editor.resolve(request.interventions, prompt)
         room = engine.model.context - len(prompt.ids)
         self._settings = settings = Settings(
             max_tokens=0 if request.written == "read" else min(request.max_tokens, room),

@@ -17,6 +17,7 @@ MAX_INTERVENTIONS = 16
 MAX_STRENGTH = 100
 MAX_MEMBERS = 256
 MAX_STRONGEST = 50
+MAX_PLACE_LENGTH = 2000
 
 EDITS_ADVICE = {"edits": 'Edits go in "interventions"'}
 
@@ -73,8 +74,12 @@ def _check_intervention(edit: Intervention) -> Intervention:
     if edit.layers == []:
         raise ValueError('"layers" is empty; leave it out for the default')
     first = 1 if edit.from_pos is None else edit.from_pos
-    if first < 0 or (edit.to_pos is not None and edit.to_pos < first):
-        raise ValueError('"from_pos" (by default 1) must be 0 or more, and "to_pos" no less than it')
+    if edit.to_pos is not None and 0 <= edit.to_pos < first:
+        raise ValueError('"to_pos" must be no less than "from_pos", which by default is 1')
+    if edit.at is not None and (edit.from_pos, edit.to_pos) != (None, None):
+        raise ValueError('"at" takes the place of "from_pos" and "to_pos"')
+    if edit.at is not None and not 0 < len(edit.at) <= MAX_PLACE_LENGTH:
+        raise ValueError(f'"at" has 1 to {MAX_PLACE_LENGTH} characters')
     return edit
 
 
@@ -83,7 +88,7 @@ def _check_directions(edit: Intervention) -> None:
         raise ValueError(f'"top" is from 1 to {MAX_STRONGEST}, and only an ablation with no vector takes it')
     if edit.to_vector is not None and edit.op != "swap":
         raise ValueError('only a swap takes "to_vector"')
-    if edit.op == "mix" and (edit.layers or edit.vector or edit.from_pos is None):
+    if edit.op == "mix" and (edit.layers or edit.vector or (edit.from_pos is None and not edit.at)):
         raise ValueError("a mix replaces an embedding, so it needs a position and takes no layers and no vector")
     for rows in (edit.vector, edit.to_vector):
         if rows is not None and not (len(set(map(len, rows))) == 1 and all(map(any, rows))):

@@ -1,6 +1,6 @@
 """Defines the questions that a client may ask about a finished turn."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -49,7 +49,9 @@ class _AboutTurn(_Question):
 
 class _ThroughLens(_AboutTurn):
     lens: LensName = "main"
-    layers: Literal["shown", "all"] = "shown"
+    layers: (
+        Literal["shown", "all"] | Annotated[list[Position], Field(min_length=1, max_length=1000, fail_fast=True)]
+    ) = "shown"
     from_pos: Position | None = None
     to_pos: Position | None = None
 

@@ -101,8 +101,10 @@ class Intervention(Record):
     strength: float | None = None
     layers: list[int] | None = Field(default=None, fail_fast=True)
     """The blocks whose output is edited. By default, `hello.band`."""
+    at: str | None = None
+    """In a request: the place to edit, such as `reply`, `user` or a piece of text. It is recorded as positions."""
     from_pos: int | None = None
-    """The first position that is edited, counted from the start of the conversation. By default 1."""
+    """The first position that is edited, by default 1. Negative ones count from the end of the prompt."""
     to_pos: int | None = None
     """The last one. By default the edit never ends."""
     tokens: list[str] | None = Field(default=None, fail_fast=True)

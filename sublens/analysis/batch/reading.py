@@ -54,7 +54,7 @@ class BatchReader:
     def __init__(self, job: Job, engine: Engine) -> None:
         self.engine = engine
         self._job = job
-        self._readouts = [engine.readout, engine.readout_through("logit")]
+        self._readouts = [engine.readout, engine.readout_at("logit")]
         self._search = PeakSearch(engine)
         self._effects = EditEffects(engine, job.controls)
         self._layers = engine.hello.layers
