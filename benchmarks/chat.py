@@ -23,7 +23,7 @@ from benchmarks.client import Served, served
 from benchmarks.workload import ROUNDS, STORY, Row, Speeds, message_of, show
 from sublens.cli.options import with_shared_flags
 from sublens.common.options import Options
-from sublens.model.device import choose_device, choose_dtype, default_model
+from sublens.model.device import choose_defaults, choose_device, choose_dtype
 from sublens.model.loading import load_model
 
 
@@ -36,7 +36,7 @@ def benchmark(
 ) -> None:
     device = choose_device(options.device)
     arithmetic = choose_dtype(options.dtype, device)
-    options = replace(options, model=options.model or default_model(device, arithmetic))
+    options = replace(options, model=options.model or choose_defaults(options.device, options.dtype).model)
     dtype = str(arithmetic).removeprefix("torch.")
     with served(options) as first:  # Downloads, fits and compiles, if that has not been done.
         print(f"First start: chat after {first.start_s:.0f} s, tuned after {first.ready_s:.0f} s\n")

@@ -14,7 +14,7 @@ from sublens.analysis.batch.job import Job
 from sublens.analysis.batch.prompts import Prompt, prompt_of, words_in
 from sublens.analysis.batch.summary import SUMMARY, summary_rows
 from sublens.api.session import Session, Turn
-from sublens.api.settings import TurnSettings, word_list
+from sublens.api.settings import Place, TurnSettings, word_list
 from sublens.api.tables import data_frame, records_of
 from sublens.api.tensors import ModelTensors
 from sublens.common.errors import SublensError
@@ -22,6 +22,7 @@ from sublens.common.options import Options
 from sublens.common.progress import Progress, ProgressBar, ignore_progress
 from sublens.protocol.answers import Answered
 from sublens.protocol.events import Hello, Status
+from sublens.protocol.places import written_place
 from sublens.protocol.questions import Ask
 from sublens.protocol.record import Record
 from sublens.protocol.requests import Chat
@@ -88,6 +89,7 @@ class LensedModel(ModelTensors):
         system: str | None = None,
         last: bool = False,
         skip_opening: bool = False,
+        at: Place | None = None,
         watch: str | Iterable[str] = (),
         words: int = 5,
         controls: int = 5,
@@ -96,7 +98,8 @@ class LensedModel(ModelTensors):
         from sublens.analysis.batch.running import run_job
 
         everywhere = words_in(watch) if isinstance(watch, str) else word_list(watch)
-        job = Job(_prompts_in(prompts), raw, system, last, everywhere, words, controls, skip_opening)
+        place = None if at is None else written_place(at)
+        job = Job(_prompts_in(prompts), raw, system, last, everywhere, words, controls, skip_opening, place)
         self._check()
         engine = self._hooked.with_empty_caches() if self._hooked else self._engine
         with _progress(self._quiet) as progress:

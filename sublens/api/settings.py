@@ -5,11 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, Unpack, cast
 
-from sublens.analysis.batch.prompts import layers_in
 from sublens.common.errors import SublensError
 from sublens.protocol.checks import checked, checked_words
 from sublens.protocol.concepts import is_set, name_of, written_set
-from sublens.protocol.places import written_place
+from sublens.protocol.places import layers_in, written_place
 from sublens.protocol.questions import Source
 from sublens.protocol.record import Intervention, VocabularyName
 from sublens.protocol.requests import Chat
@@ -68,7 +67,7 @@ def mix(word: str, to: str, share: float = 0.5, *, at: Place) -> Intervention:
 def layer_list(layers: Any) -> list[Any] | None:
     """Returns the layers that are given by number or as text such as "12-28", or None for the workspace band."""
     if isinstance(layers, str):
-        return None if layers == "band" else layers_in(layers)
+        return layers_in(layers)
     return None if layers is None else list(layers) if isinstance(layers, Iterable) else [layers]
 
 

@@ -8,13 +8,16 @@ from sublens.engine.runner import Runner
 from sublens.lens.lens import choose_layers
 from sublens.lens.resolve import resolve_lens
 from sublens.model.adapter import Model
-from sublens.model.device import memory_errors
+from sublens.model.device import choose_defaults, memory_errors
 from sublens.model.loading import load_model
 
 
 def start(options: Options, progress: Progress = ignore_progress) -> Engine:
     """Loads the model that the options name, and builds its engine."""
-    return equip(load(options, progress), options, progress)
+    reason = None if options.model else choose_defaults(options.device, options.dtype).reason
+    engine = equip(load(options, progress), options, progress)
+    engine.hello.chosen = reason
+    return engine
 
 
 def equip(model: Model, options: Options, progress: Progress = ignore_progress) -> Engine:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from sublens.cli.options import Controls, Raw, System, Watch, loaded_files, with_shared_flags
+from sublens.cli.options import PLACES, Controls, Raw, System, Watch, loaded_files, with_shared_flags
 from sublens.cli.terminal import show
 from sublens.common.errors import SublensError
 from sublens.common.options import Options
@@ -26,6 +26,7 @@ def batch(
     skip_opening: Annotated[
         bool, Option("--skip-opening", help="Read from where a prompt differs from those that watch other words.")
     ] = False,
+    at: Annotated[str | None, Option(help=f"Read only this place in each prompt: {PLACES}")] = None,
     watch: Watch = None,
     words: Annotated[int, Option(min=1, max=64, help="Strongest words listed for a prompt with none to watch.")] = 5,
     controls: Controls = 5,
@@ -48,7 +49,7 @@ def batch(
         raise SublensError("A batch sets one lens beside the logit lens. For another, run it again with that --lens.")
     prompts = read_prompts(table, encoding, lambda message: show(message, sys.stderr))
     everywhere = [word for given in watch or [] for word in words_in(given)]
-    job = Job(prompts, raw, system, last, everywhere, words, controls, skip_opening)
+    job = Job(prompts, raw, system, last, everywhere, words, controls, skip_opening, at)
     inputs = [("the table of prompts", table), *loaded_files(options)]
     check_destination(out, [".csv"], inputs)
     summary = out.with_suffix(".summary.csv")

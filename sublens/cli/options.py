@@ -22,12 +22,12 @@ Overwrite = Annotated[
 _MODEL_FILES = ("*config.json", "*token*.json", "vocab.json", "chat_template.*", "*.safetensors*", "*.bin*")
 _HELP = {
     "model": "The hub id or folder of a model or a LoRA adapter. Default: Qwen/Qwen3.5-4B where an accelerator has "
-    "room for it, else HuggingFaceTB/SmolLM2-360M-Instruct.",
+    "room for it, else HuggingFaceTB/SmolLM2-1.7B-Instruct with 6 GB free, else HuggingFaceTB/SmolLM2-360M-Instruct.",
     "revision": "The model's branch, tag or commit on the hub.",
     "lens": "auto, quick, logit, jlens, jpp, rlens, a file, or hf://owner/repo[@revision]/path.",
     "second_lens": "Another lens to compare with, named like --lens.",
     "force_lens": "Use a lens even though it names another model.",
-    "layers": "A list such as 8,16,24, or all. Default: nine depths.",
+    "layers": "The layers to read: numbers such as 8,16,24 or 12-28, band, or all. Default: nine depths.",
     "device": "auto, cpu, mps, cuda or cuda:N.",
     "dtype": "The type of arithmetic: auto, float32, bfloat16 or float16.",
     "quantize": "Round the weights to 4bit or 8bit, to fit a larger model. Readings change.",
@@ -35,6 +35,7 @@ _HELP = {
     "compile": "Use a compiled step where the machine allows it.",
     "cuda_graph": "Replay each step of a reply as a CUDA graph. This has not yet run on a GPU.",
 }
+PLACES = "a position such as -1, a range such as 3:9, reply, a role, message:N, or a piece of text."
 MODEL_FLAGS = ("model", "revision", "device", "dtype", "quantize", "trust_remote_code")
 """These flags load a model alone, with no lens."""
 

@@ -56,12 +56,13 @@ def run(
     overwrite: Overwrite = False,
 ) -> None:
     """Run one turn, and print its ledger or write its session."""
-    from sublens.analysis.batch.prompts import edits_in, layers_in, words_in
+    from sublens.analysis.batch.prompts import edits_in, words_in
     from sublens.api.model import start_model
     from sublens.api.settings import request_for
     from sublens.cli import ledger
     from sublens.protocol.checks import checked, checked_words
     from sublens.protocol.exporting import check_destination, check_replaceable
+    from sublens.protocol.places import layers_in
     from sublens.protocol.questions import AskEffect
 
     scope = {"strength": strength, "layers": layers_in(edit_layers), "from_pos": from_pos, "to_pos": to_pos}

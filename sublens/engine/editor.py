@@ -17,7 +17,7 @@ from sublens.engine.interventions import (
 )
 from sublens.engine.runner import Row, Runner
 from sublens.engine.sequence import EMBEDDING, Sequence
-from sublens.lens.lens import Lens
+from sublens.lens.lens import Lens, band_among
 from sublens.lens.passages import read_passages
 from sublens.lens.readout import Directions, Readout
 from sublens.model.chat import Prompt
@@ -27,7 +27,6 @@ from sublens.protocol.record import Intervention
 from sublens.protocol.wording import describe_layers
 
 STRENGTHS = {"swap": 1.0, "steer": 0.01, "ablate": 1.0, "mix": 0.5}
-_BAND = (0.38, 0.92)  # The depths of the workspace, after Gurnee et al.
 _CALIBRATION_TOKENS = 48
 
 
@@ -58,10 +57,8 @@ class Editor:
         self._lens = lens
         self._concepts = concepts
         self.directions = Directions(concepts.unembedding, lens)
-        last = max(runner.model.last_block, 1)
-        self._whole_band = [layer for layer in runner.blocks if _BAND[0] <= layer / last <= _BAND[1]]
-        nearest = min(self.directions.layers, key=lambda layer: abs(layer / last - sum(_BAND) / 2))
-        self.band = [layer for layer in self._whole_band if layer in self.directions.layers] or [nearest]
+        self._whole_band = band_among(runner.blocks, len(runner.blocks))
+        self.band = band_among(self.directions.layers, len(runner.blocks))
 
     @cached_property
     def calibration(self) -> CalibrationText:
@@ -74,7 +71,9 @@ class Editor:
     def resolve(self, interventions: list[Intervention] | None, prompt: Prompt | None = None) -> InterventionStack:
         """Finds the interventions' places in the prompt. With no prompt, they must have their positions already."""
         if interventions and prompt:
-            interventions = located(interventions, _placed(prompt))
+            interventions = located(
+                interventions, [*prompt.placed(), PlacedToken(len(prompt.ids), "", "assistant", is_reply=True)]
+            )
         tensors = list(map(self._tensors, interventions or []))
         return InterventionStack(
             [one.asked for one in tensors], [one for one in tensors if one.asked.strength or one.asked.op == "mix"]
@@ -204,16 +203,6 @@ def concepts_of(interventions: list[Intervention] | None) -> list[str]:
         for side in ((edit.word, edit.vector), (edit.to, edit.to_vector))
     )
     return [concept for concept, vector in sides if concept and not vector]
-
-
-def _placed(prompt: Prompt) -> list[PlacedToken]:
-    """Lists the prompt's tokens, and then one that stands for the reply."""
-    start = prompt.reply_start if prompt.last_reply is None else min(prompt.last_reply, prompt.reply_start)
-    tokens = [
-        PlacedToken(pos, text, label.role, label.message, label.kind == "template", pos >= start and label.is_said)
-        for pos, (text, label) in enumerate(zip(prompt.pieces, prompt.labels, strict=True))
-    ]
-    return [*tokens, PlacedToken(len(tokens), "", "assistant", is_reply=True)]
 
 
 def _mean(directions: torch.Tensor) -> torch.Tensor:

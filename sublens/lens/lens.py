@@ -7,9 +7,11 @@ import torch
 
 from sublens.common.errors import SublensError
 from sublens.protocol.events import LensInfo
+from sublens.protocol.places import layers_in
 from sublens.protocol.wording import describe_layers
 
 DEPTHS = (0.12, 0.25, 0.35, 0.45, 0.55, 0.65, 0.75, 0.85, 0.93)
+_BAND = (0.38, 0.92)  # The depths of the workspace, after Gurnee et al.
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ def choose_layers(spec: str | None, lens: Lens, n_blocks: int) -> list[int]:
     last = n_blocks - 1
     if spec is None:
         return nearest_to_depths(lens.layers or [last], n_blocks)
-    layers = parse_layers(spec, everything=lens.layers or [last])
+    layers = parse_layers(spec, lens.layers or [last], n_blocks)
     for layer in layers:
         if layer > last:
             raise SublensError(f"--layers names {layer}, but the model's blocks are 0 to {last}.")
@@ -49,10 +51,15 @@ def nearest_to_depths(available: Sequence[int], n_blocks: int) -> list[int]:
     return sorted({min((abs(layer - goal), layer) for layer in available)[1] for goal in wanted})
 
 
-def parse_layers(spec: str, everything: Sequence[int]) -> list[int]:
+def parse_layers(spec: str, everything: Sequence[int], n_blocks: int) -> list[int]:
+    """Reads `--layers`, where all and band choose among `everything`."""
     if spec.strip().lower() == "all":
         return list(everything)
-    parts = spec.replace(",", " ").split()
-    if not parts or not all(part.isdecimal() for part in parts):
-        raise SublensError(f"--layers takes block numbers such as 8,16,24, or all. It cannot read {spec!r}.")
-    return sorted({int(part) for part in parts})
+    return layers_in(spec) or band_among(everything, n_blocks)
+
+
+def band_among(layers: Sequence[int], n_blocks: int) -> list[int]:
+    """Returns those of the layers that lie in the workspace band, or else the one nearest to its middle."""
+    last = max(n_blocks - 1, 1)
+    nearest = min(layers, key=lambda layer: abs(layer / last - sum(_BAND) / 2))
+    return [layer for layer in layers if _BAND[0] <= layer / last <= _BAND[1]] or [nearest]

@@ -28,7 +28,7 @@ class Plan:
                 f"Block {target} cannot be the target: {model.name} has blocks 0 to {model.n_blocks - 1}, "
                 "and a lens needs one below its target."
             )
-        sources = parse_layers(layers or "all", everything=range(block))
+        sources = parse_layers(layers or "all", range(block), model.n_blocks)
         if sources[-1] >= block:
             raise SublensError(f"--layers names {sources[-1]}, but source layers must be below the target, {block}.")
         return cls(model, passages, sources, block)

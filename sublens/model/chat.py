@@ -13,6 +13,7 @@ from sublens.model.template import BREAK, ChatTemplate, any_of, as_plain_text, w
 from sublens.model.tokenizer import missing_opening, settle_thinking_switch
 from sublens.model.vocabulary import Vocabulary
 from sublens.model.vocabulary import shared_length as shared_length
+from sublens.protocol.places import PlacedToken
 from sublens.protocol.reasoning import THINK, join_prefill
 from sublens.protocol.requests import Chat
 from sublens.protocol.transcripts import unread_notes
@@ -44,6 +45,15 @@ class Prompt:
         """Returns the position of the first token of the last answer or call that an assistant's message holds."""
         said = [(label.message, -pos) for pos, label in enumerate(self.labels) if pos and label.is_answer]
         return -max(said)[1] if said else None
+
+    def placed(self) -> list[PlacedToken]:
+        """Lists the tokens as places are chosen from them. Only a prefill, or a last written message, is the reply."""
+        last = next((label for label in reversed(self.labels) if label.kind != "template"), None)
+        replying = last.message if last and last.is_said else -1
+        return [
+            PlacedToken(pos, text, role, message, kind == "template", message == replying and kind != "template")
+            for pos, (text, (role, message, kind)) in enumerate(zip(self.pieces, self.labels, strict=True))
+        ]
 
 
 class ChatFormat:

@@ -5,8 +5,9 @@ import subprocess
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import psutil
 import torch
@@ -14,8 +15,13 @@ import torch
 from sublens.common.errors import SublensError
 
 LARGE_MODEL = "Qwen/Qwen3.5-4B"
+MEDIUM_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
-_LARGE_MODEL_BYTES = 10e9  # 8.4 GB of weights, nine lens matrices, the cache and the readout.
+WEIGHT_BYTES = {LARGE_MODEL: 9e9, MEDIUM_MODEL: 3.5e9, SMALL_MODEL: 0.8e9}
+"""What each default model takes to download."""
+# In 16 bits: the weights, the lens, a cache, the readout, and room for the first fit.
+_NEEDED_BYTES = {LARGE_MODEL: 10e9, MEDIUM_MODEL: 6e9}
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
 # torch's builds for CUDA 13 need driver 580 and a card of compute capability 7.5. Those for CUDA 12.6 take older ones.
@@ -40,12 +46,7 @@ def choose_defaults(device: str = "auto", dtype: str = "auto") -> Defaults:
     """Resolves `--device` and `--dtype`, and picks the default model for them."""
     chosen = choose_device(device)
     arithmetic = choose_dtype(dtype, chosen)
-    model = default_model(chosen, arithmetic)
-    if chosen.type == "cpu":
-        why = "torch can use no accelerator here" if device == "auto" else "the CPU was asked for"
-    else:
-        free, needed = free_bytes(chosen) / 1e9, _large_model_bytes(arithmetic) / 1e9
-        why = f"{chosen} has {free:.1f} GB free and {LARGE_MODEL} needs {needed:.0f} GB"
+    model, why = _default_model(chosen, arithmetic)
     warning = unusable_card() if device == "auto" else None
     return Defaults(chosen, arithmetic, model, f"The default model is {model}, because {why}.", warning)
 
@@ -84,10 +85,17 @@ def choose_dtype(name: str, device: torch.device) -> torch.dtype:
     return torch.bfloat16 if has_bfloat16 else torch.float16
 
 
-def default_model(device: torch.device, dtype: torch.dtype) -> str:
-    """Returns the large model if an accelerator has room for it, and otherwise the small one."""
-    has_room = device.type != "cpu" and free_bytes(device) >= _large_model_bytes(dtype)
-    return LARGE_MODEL if has_room else SMALL_MODEL
+def _default_model(device: torch.device, dtype: torch.dtype) -> tuple[str, str]:
+    """Returns the largest default model that has room, and the reason. The large one is too slow on a CPU."""
+    on_cpu, free = device.type == "cpu", free_bytes(device)
+    why = f"{'there is no accelerator in use, the CPU' if on_cpu else device} has {free / 1e9:.1f} GB free"
+    for model in [MEDIUM_MODEL] if on_cpu else _NEEDED_BYTES:
+        # The CPU keeps matrices in the 16 bits that they are stored in, whatever the arithmetic.
+        needed = _NEEDED_BYTES[model] * (1 if on_cpu else dtype.itemsize / 2)
+        if free >= needed:
+            return model, f"{why}, and it needs {needed / 1e9:.0f} GB"
+        why += f", {model} needs {needed / 1e9:.0f} GB"
+    return SMALL_MODEL, f"{why}, and this one fits in less, though it knows less too"
 
 
 def free_bytes(device: torch.device) -> int:
@@ -97,6 +105,8 @@ def free_bytes(device: torch.device) -> int:
     available = psutil.virtual_memory().available
     if device.type == "mps":  # Metal's limit is a constant, and its memory is the one that every other program uses.
         return max(0, min(available, torch.mps.recommended_max_memory() - torch.mps.driver_allocated_memory()))
+    with suppress(OSError, ValueError):  # In a container, psutil tells of the whole host. With no limit, this is "max".
+        return min(available, int(_CONTAINER_LIMIT.read_text()))
     return available
 
 
@@ -156,10 +166,6 @@ def _card_seen_by_driver() -> tuple[str, float, int] | None:
         return name, float(capability), int(driver.partition(".")[0])
     except (OSError, subprocess.SubprocessError, ValueError):  # The program is also installed where no card is.
         return None
-
-
-def _large_model_bytes(dtype: torch.dtype) -> float:
-    return _LARGE_MODEL_BYTES * dtype.itemsize / 2
 
 
 def place_weights(model: str, weight_bytes: int, device: torch.device) -> str | torch.device:

@@ -52,6 +52,20 @@ def written_place(at: int | str | Iterable[int | str]) -> str:
     return _NARROWS.join(map(str, at)) if isinstance(at, Iterable) and not isinstance(at, str) else str(at)
 
 
+def layers_in(given: object) -> list[int] | None:
+    """Reads block numbers from a list, or from text such as 12-28 or 20,24. The workspace band is None."""
+    if given is None or str(given).strip().lower() == "band":
+        return None
+    parts = re.sub(r"\s*[-–]\s*", "-", re.sub(r"[][(),;]", " ", str(given))).split()
+    spans = [re.fullmatch(r"(\d{1,4})(?:-(\d{1,4}))?", part) for part in parts]
+    runs = [range(int(span[1]), int(span[2] or span[1]) + 1) if span else range(0) for span in spans]
+    if not runs or not all(runs):
+        raise SublensError(
+            f"Layers are block numbers such as 12-28 or 20,24, or band. Sublens cannot read {given!r:.40}."
+        )
+    return sorted({layer for layers in runs for layer in layers})
+
+
 def positions_at(at: str, tokens: Sequence[PlacedToken]) -> list[int]:
     """Returns the positions that a place names, and raises if there are none."""
     chosen = list(tokens)

@@ -50,7 +50,7 @@ def test_it_passes_here_and_leaves_nothing_behind(doctor):
     assert (status, printed.split()[-1]) == (0, "PASS"), printed
     assert outcomes.keys() >= {*FEATURES, "server", "memory", "model cache", "lens cache", "C++ compiler"}
     assert f"torch=={torch.__version__}" in printed
-    assert "SmolLM2-360M-Instruct, because the CPU was asked for" in printed
+    assert "-Instruct, because there is no accelerator in use" in printed
     assert cached_files() == files
     assert set(psutil.Process().children()) <= set(children)
 

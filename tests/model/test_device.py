@@ -9,13 +9,23 @@ from transformers import core_model_loading
 
 from sublens.common.errors import SublensError
 from sublens.model import device
-from sublens.model.device import LARGE_MODEL, SMALL_MODEL, choose_defaults, choose_device, place_weights
+from sublens.model.device import LARGE_MODEL, MEDIUM_MODEL, SMALL_MODEL, choose_defaults, choose_device, place_weights
 from sublens.model.loading import load_model
 
 
 @pytest.fixture
 def machine(monkeypatch, tmp_path):
-    def equip(gpus=(), mps=None, bfloat16=True, ram=64, held=0, capabilities=((8, 6),) * 2, cuda=None, driver=None):
+    def equip(
+        gpus=(),
+        mps=None,
+        bfloat16=True,
+        ram=64,
+        held=0,
+        capabilities=((8, 6),) * 2,
+        cuda=None,
+        driver=None,
+        container="max",
+    ):
         """Memory is in free gigabytes. `driver` is what NVIDIA's own program prints."""
         monkeypatch.setattr(torch.cuda, "is_available", lambda: bool(gpus))
         monkeypatch.setattr(torch.cuda, "device_count", lambda: len(gpus))
@@ -31,6 +41,8 @@ def machine(monkeypatch, tmp_path):
         monkeypatch.setattr(torch.mps, "recommended_max_memory", lambda: mps * 1e9)
         monkeypatch.setattr(torch.mps, "driver_allocated_memory", lambda: held * 1e9)
         monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=ram * 1e9))
+        (tmp_path / "memory.max").write_text(container)
+        monkeypatch.setattr("sublens.model.device._CONTAINER_LIMIT", tmp_path / "memory.max")
         monkeypatch.setenv("PATH", str(tmp_path))
         if driver:
             (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho '{driver}'\n")
@@ -42,14 +54,16 @@ def machine(monkeypatch, tmp_path):
 @pytest.mark.parametrize(
     ("hardware", "expected"),
     [
-        ({}, ("cpu", torch.float32, SMALL_MODEL)),
+        ({}, ("cpu", torch.float32, MEDIUM_MODEL)),
+        ({"ram": 5}, ("cpu", torch.float32, SMALL_MODEL)),
+        ({"container": "4000000000"}, ("cpu", torch.float32, SMALL_MODEL)),
         ({"gpus": [24], "mps": 20}, ("cuda", torch.bfloat16, LARGE_MODEL)),
-        ({"gpus": [8]}, ("cuda", torch.bfloat16, SMALL_MODEL)),
+        ({"gpus": [8]}, ("cuda", torch.bfloat16, MEDIUM_MODEL)),
         ({"gpus": [15], "bfloat16": False}, ("cuda", torch.float16, LARGE_MODEL)),
         ({"mps": 11}, ("mps", torch.bfloat16, LARGE_MODEL)),
         ({"mps": 5}, ("mps", torch.bfloat16, SMALL_MODEL)),
-        ({"mps": 11, "ram": 6}, ("mps", torch.bfloat16, SMALL_MODEL)),
-        ({"mps": 11, "held": 4}, ("mps", torch.bfloat16, SMALL_MODEL)),
+        ({"mps": 11, "ram": 5}, ("mps", torch.bfloat16, SMALL_MODEL)),
+        ({"mps": 11, "held": 4}, ("mps", torch.bfloat16, MEDIUM_MODEL)),
         ({"gpus": [24], "capabilities": [(8, 9)]}, ("cuda", torch.bfloat16, LARGE_MODEL)),
         ({"gpus": [24], "capabilities": [(13, 0)]}, ("cuda", torch.bfloat16, LARGE_MODEL)),
     ],

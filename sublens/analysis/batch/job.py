@@ -38,6 +38,8 @@ class Job:
     controls: int = 5
     skip_opening: bool = False
     """Reading starts where a prompt differs from all those that watch other words."""
+    at: str | None = None
+    """The place that is read in each prompt that names none of its own."""
 
     def __post_init__(self) -> None:
         checked_words("watch", self.watch)

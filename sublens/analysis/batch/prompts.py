@@ -15,19 +15,21 @@ from sublens.common.options import Options
 from sublens.protocol.checks import Interventions, Position, Word, check_characters, checked
 from sublens.protocol.concepts import split_concepts
 from sublens.protocol.events import Message
+from sublens.protocol.places import layers_in
 from sublens.protocol.record import Intervention
 from sublens.protocol.requests import Chat
 from sublens.protocol.tables import Cell
 
 _QUESTIONS = ("prompt", "watch", "answer", "swap", "steer", "ablate", "strength", "interventions")
-_SETTINGS = ("system", "history", "raw", "thinking", "edit_layers", "from_pos", "to_pos", "both_ways")
+_SETTINGS = ("system", "history", "raw", "thinking", "edit_layers", "from_pos", "to_pos", "both_ways", "at", "edit_at")
 COLUMNS = (*_QUESTIONS, *_SETTINGS)
 """The columns that a batch acts on. Settings are also copied to the results, as are all unknown columns."""
 
+_ALSO_DATA = ("type", "parent", "baseline", "file", "line", "stop", "tools", "written", "readout")
 _WHOLE_BATCH = (*(flag.name for flag in fields(Options)), "last", "skip_opening", "words", "controls")
 REFUSED_COLUMNS = {
     **dict.fromkeys(
-        [*sorted(Chat.model_fields.keys() - {*COLUMNS, "type", "parent", "baseline"}), "sweep"],
+        [*sorted(Chat.model_fields.keys() - {*COLUMNS, *_ALSO_DATA}), "sweep"],
         "A batch has no such setting",
     ),
     **{name: f"It is set for the whole batch, with --{name.replace('_', '-')}" for name in _WHOLE_BATCH},
@@ -58,6 +60,8 @@ class Prompt:
     history: list[Message] = field(default_factory=list)
     raw: bool | None = None
     thinking: bool = False
+    at: str | None = None
+    """The place that is read."""
     scope: dict[str, Any] = field(default_factory=dict)
     """The cells that limit the row's edits, by column, without the blank ones."""
 
@@ -129,9 +133,14 @@ def _checked_prompt(line: int, filled: dict[str, Any], extra: dict[str, Cell]) -
     scope = {
         "strength": _number(filled.get("strength")),
         "layers": layers_in(filled.get("edit_layers")),
+        "at": _text(filled.get("edit_at")),
         **cells.model_dump(include={"from_pos", "to_pos", "both_ways"}),
     }
-    given = {name.replace("layers", "edit_layers"): value for name, value in scope.items() if value is not None}
+    given = {
+        f"edit_{name}" if name in ("layers", "at") else name: value
+        for name, value in scope.items()
+        if value is not None
+    }
     if given and "interventions" in filled and not filled.keys() & {"swap", "steer", "ablate"}:
         raise SublensError(f'"{min(given)}" limits a swap, steer or ablate. Write it into each of the interventions.')
     return Prompt(
@@ -145,6 +154,7 @@ def _checked_prompt(line: int, filled: dict[str, Any], extra: dict[str, Cell]) -
         history=cells.history,
         raw=cells.raw,
         thinking=cells.thinking,
+        at=_text(filled.get("at")),
         scope=given,
     )
 
@@ -182,18 +192,6 @@ def edits_in(cells: Mapping[str, Any], scope: Mapping[str, Any]) -> list[Interve
     return checked(_Cells, interventions=edits).interventions
 
 
-def layers_in(cell: object) -> list[int] | None:
-    """Reads block numbers from a list, or from text such as 12-28 or 20,24."""
-    if cell is None:
-        return None
-    parts = re.sub(r"\s*[-–]\s*", "-", re.sub(r"[][(),;]", " ", str(cell))).split()
-    spans = [re.fullmatch(r"(\d{1,4})(?:-(\d{1,4}))?", part) for part in parts]
-    runs = [range(int(span[1]), int(span[2] or span[1]) + 1) if span else range(0) for span in spans]
-    if not runs or not all(runs):
-        raise SublensError(f"The layers to edit are numbers such as 12-28 or 20,24. Sublens cannot read {cell!r:.40}.")
-    return sorted({layer for layers in runs for layer in layers})
-
-
 def _swapped_pair(text: str) -> tuple[str, str]:
     pair = split_concepts(text, _ARROW)
     if len(pair) != 2 or not all(pair):
@@ -208,6 +206,10 @@ def _written_list(text: str) -> Any:
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             continue
     raise SublensError(f"{text.strip()[:40]} is not a list as JSON writes one, with its text in quotes.")
+
+
+def _text(cell: object) -> str | None:
+    return None if cell is None else str(cell).strip()
 
 
 def _number(cell: object) -> float | None:

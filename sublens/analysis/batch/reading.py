@@ -23,6 +23,7 @@ from sublens.protocol.checks import MAX_WATCHED_WORDS
 from sublens.protocol.concepts import members_of, name_of
 from sublens.protocol.highlights import unspoken
 from sublens.protocol.mentions import Mentions, Token
+from sublens.protocol.places import positions_at
 from sublens.protocol.tables import Row
 from sublens.protocol.wording import describe_edits, describe_tracked
 
@@ -39,8 +40,8 @@ class EncodedPrompt:
     stack: InterventionStack
     own: int
     """The first position after the opening that it shares with prompts that watch other words."""
-    stop: int
-    """The position after the last one that is read."""
+    positions: list[int]
+    """Those that are read."""
 
     @cached_property
     def mentions(self) -> Mentions:
@@ -73,13 +74,15 @@ class BatchReader:
         opening, last = job.shared_openings[prompt.line], len(formatted.ids) - 1
         own = formatted.message.start + (sum(length <= opening for length in lengths) if opening else 0)
         from_pos, to_pos = job.read_limits(prompt)
-        start = formatted.message.start if from_pos is None else from_pos
+        at = prompt.at or job.at
+        start = (0 if at else formatted.message.start) if from_pos is None else from_pos
         start = max(start, last if job.last else min(own, last) if job.skip_opening else 0)
         stop = 1 + (last if to_pos is None else min(to_pos, last))
-        if start >= stop:
+        place = positions_at(at, formatted.placed()) if at else range(stop)
+        if not (positions := [pos for pos in place if start <= pos < stop]):
             raise SublensError(f"from_pos and to_pos leave nothing to read. The prompt ends at position {last}.")
-        stack = self.engine.editor.resolve(prompt.edits)
-        return EncodedPrompt(prompt, Tokens(formatted.ids, start), formatted.pieces, stack, own, stop)
+        stack = self.engine.editor.resolve(prompt.edits, formatted)
+        return EncodedPrompt(prompt, Tokens(formatted.ids, positions[0]), formatted.pieces, stack, own, positions)
 
     def rows(self, batch: Sequence[EncodedPrompt]) -> list[list[Row]]:
         """Returns the rows of each prompt. The prompts must have the same edits, and fit in one pass."""
@@ -100,7 +103,7 @@ class BatchReader:
                 if self._job.controls:
                     answer = (item.prompt.answer or "", judged) if judged else None
                     shared |= self._effects.cells(item.stack, item.tokens.ids, following[index], answer)
-            shown = own[: item.stop - item.tokens.start, :-1]
+            shown = own[[pos - item.tokens.start for pos in item.positions], :-1]
             rows.append(self._word_rows(item, shown, shared, self._notes(item)))
         return rows
 
@@ -120,7 +123,7 @@ class BatchReader:
             self.engine.complete(self.engine.concepts.learn(some))
             watchlists = [Watchlist(self.engine.concepts, some, readout) for readout in readouts]
             ours, logit = map(
-                partial(self._search.peaks, start=item.tokens.start, layers=layers), watchlists, transported
+                partial(self._search.peaks, positions=item.positions, layers=layers), watchlists, transported
             )
             rows += [
                 {

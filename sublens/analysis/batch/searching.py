@@ -36,8 +36,10 @@ class PeakSearch:
         edges = sorted({round(share * model.vocab_size) for share in _SHARES}) if can_cut else []
         self.parts = [_head_rows(model, slice(*edge)) for edge in pairwise(edges)]
 
-    def peaks(self, watchlist: Watchlist, transported: torch.Tensor, start: int, layers: list[int]) -> list[Peak]:
-        """Returns each word's peak in [positions from `start`, layers, d_model], given in the last block's basis."""
+    def peaks(
+        self, watchlist: Watchlist, transported: torch.Tensor, positions: list[int], layers: list[int]
+    ) -> list[Peak]:
+        """Returns each word's peak in [positions, layers, d_model], given in the last block's basis."""
         if not transported.isfinite().all():
             raise SublensError(NOT_FINITE)
         cells = _Cells(self._engine, watchlist, transported)
@@ -45,7 +47,7 @@ class PeakSearch:
         if self.parts:
             left = self._rule_out(cells, watchlist, left)
         cells.read(left)
-        return cells.peaks(start, layers)
+        return cells.peaks(positions, layers)
 
     def _rule_out(self, cells: "_Cells", watchlist: Watchlist, left: torch.Tensor) -> torch.Tensor:
         """Returns those cells that may yet matter to one of the words."""
@@ -95,9 +97,9 @@ class _Cells:
             matters |= (least_rank <= IGNITION_RANK) & (place < first_lit)
         return matters.any(dim=1) & (self._rank[:, 0] == _UNREAD)
 
-    def peaks(self, start: int, layers: list[int]) -> list[Peak]:
+    def peaks(self, positions: list[int], layers: list[int]) -> list[Peak]:
         known = self._rank[:, 0] != _UNREAD
-        places = [(start + step, layers[row]) for step, row in torch.cat(self._places, dim=1)[known].tolist()]
+        places = [(positions[step], layers[row]) for step, row in torch.cat(self._places, dim=1)[known].tolist()]
         return [
             peak_of(
                 (

@@ -14,8 +14,6 @@ from sublens.common.errors import SublensError
 
 _PACKAGES = ["torch", "transformers", "accelerate", "huggingface_hub", "tokenizers", "numpy", "numba"]
 _OPTIONAL_PACKAGES = ["peft", "bitsandbytes", "kernels", "triton"]
-_SMALL_MODEL_BYTES = 0.8e9
-_LARGE_MODEL_BYTES = 9e9
 
 
 def system() -> str:
@@ -47,14 +45,14 @@ def device(name: str, dtype: str) -> str:
 
 
 def memory(name: str, dtype: str) -> str:
-    from sublens.model.device import SMALL_MODEL, choose_defaults, free_bytes
+    from sublens.model.device import SMALL_MODEL, WEIGHT_BYTES, choose_defaults, free_bytes
 
     chosen, main = choose_defaults(name, dtype), psutil.virtual_memory()
     free, on_cpu = free_bytes(chosen.device), chosen.device.type == "cpu"
     found = f"{main.available / 1e9:.1f} of {main.total / 1e9:.1f} GB free"
     found += "" if on_cpu else f", and {free / 1e9:.1f} GB on {chosen.device}"
     # The CPU keeps matrices in the 16 bits that they are stored in, whatever the arithmetic.
-    needed = _SMALL_MODEL_BYTES * (1 if on_cpu else chosen.dtype.itemsize / 2)
+    needed = WEIGHT_BYTES[SMALL_MODEL] * (1 if on_cpu else chosen.dtype.itemsize / 2)
     if free < needed:
         raise SublensError(f"{found}. Even {SMALL_MODEL} needs {needed / 1e9:.1f} GB. Close other programs.")
     return found
@@ -70,14 +68,14 @@ def model_cache(name: str, dtype: str) -> str:
     """Checks that the default model is cached or has room. A cache that holds it may be full or read-only."""
     from huggingface_hub import constants, try_to_load_from_cache
 
-    from sublens.model.device import SMALL_MODEL, choose_defaults
+    from sublens.model.device import WEIGHT_BYTES, choose_defaults
 
     model = choose_defaults(name, dtype).model
     if isinstance(found := try_to_load_from_cache(model, "config.json"), str) and any(
         Path(found).parent.glob("*.safetensors")
     ):
         return "It holds the default model."
-    needed = _SMALL_MODEL_BYTES if model == SMALL_MODEL else _LARGE_MODEL_BYTES
+    needed = WEIGHT_BYTES[model]
     free = _free_disk_bytes(Path(constants.HF_HUB_CACHE), "HF_HOME")
     if free < needed:
         raise SublensError(
