@@ -130,6 +130,11 @@ class Background:
                 self._layers[key] = found
         return found
 
+    def texts_at(self, layers: list[int]) -> list[torch.Tensor]:
+        """Returns each unrelated text's residuals [tokens, layers, d_model]. Phrases are whitened on the even ones."""
+        lengths = self._texts["texts"].bincount().tolist()
+        return list(self._texts["residuals"][layers].transpose(0, 1).split(lengths))
+
     def cached(self, name: str, compute: Callable[[], Task[Tensors]]) -> Task[Tensors]:
         """Returns tensors from this model's cache on disk, where they are mapped and take no memory until read."""
         model = self._model

@@ -289,7 +289,11 @@ export interface Intervention {
    */
   layers?: number[] | null;
   /**
-   * The first position that is edited, counted from the start of the conversation. By default 1.
+   * In a request: the place to edit, such as `reply`, `user` or a piece of text. It is recorded as positions.
+   */
+  at?: string | null;
+  /**
+   * The first position that is edited, by default 1. Negative ones count from the end of the prompt.
    */
   from_pos?: number | null;
   /**
@@ -898,7 +902,7 @@ export interface AskRead {
    */
   source?: Source | null;
   lens?: "main" | "logit" | "second";
-  layers?: "shown" | "all";
+  layers?: ("shown" | "all") | [number, ...number[]];
   from_pos?: number | null;
   to_pos?: number | null;
   type: "read";
@@ -942,7 +946,7 @@ export interface AskWatch {
    */
   source?: Source | null;
   lens?: "main" | "logit" | "second";
-  layers?: "shown" | "all";
+  layers?: ("shown" | "all") | [number, ...number[]];
   from_pos?: number | null;
   to_pos?: number | null;
   type: "watch";
