@@ -13,7 +13,7 @@ from sublens.analysis.batch.files import read_prompts
 from sublens.analysis.batch.job import Job
 from sublens.analysis.batch.prompts import Prompt, prompt_of, words_in
 from sublens.analysis.batch.summary import SUMMARY, summary_rows
-from sublens.api.session import Session, Turn
+from sublens.api.session import Readable, Session, Turn
 from sublens.api.settings import Place, TurnSettings, word_list
 from sublens.api.tables import data_frame, records_of
 from sublens.api.tensors import ModelTensors
@@ -77,9 +77,9 @@ class LensedModel(ModelTensors):
         """Sends a message as the first turn of a new session."""
         return self.session().chat(message, **settings)
 
-    def read(self, text: str, **settings: Unpack[TurnSettings]) -> Turn:
-        """Reads raw text as the first turn of a new session. It is continued only if `max_tokens` is given."""
-        return self.session().read(text, **settings)
+    def read(self, text: Readable, *, line: int | None = None, **settings: Unpack[TurnSettings]) -> Turn:
+        """Reads raw text or a written conversation as the first turn of a new session, as `Session.read` does."""
+        return self.session().read(text, line=line, **settings)
 
     def batch(
         self,

@@ -1,11 +1,11 @@
 """Holds a session's turns and all that was asked about them. A session saves, loads, and shows itself as the page."""
 
 import html
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Protocol, TypeAlias, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, Unpack
 
 from sublens.api.questions import Questions
 from sublens.api.settings import (
@@ -13,8 +13,12 @@ from sublens.api.settings import (
     Scope,
     TurnSettings,
     ablate,
+    following_settings,
     history_of,
+    messages_of,
+    prefill_through,
     request_for,
+    request_to_read,
     settings_of,
     source_of,
     steer,
@@ -23,8 +27,9 @@ from sublens.api.settings import (
 )
 from sublens.api.tables import TurnTables, data_frame
 from sublens.common.errors import SublensError
+from sublens.protocol.checks import checked
 from sublens.protocol.comparison import baseline_for_rerun, instrument_difference
-from sublens.protocol.events import Frame, Hello, User
+from sublens.protocol.events import Frame, Hello, Message, User
 from sublens.protocol.exporting import check_destination, check_replaceable, export_session
 from sublens.protocol.files import read_session
 from sublens.protocol.page import session_html
@@ -32,6 +37,8 @@ from sublens.protocol.questions import Ask, AskTerrain, Source
 from sublens.protocol.record import Record
 from sublens.protocol.requests import Chat
 from sublens.protocol.tables import TABLES, TableName
+from sublens.protocol.transcript_files import read_conversation
+from sublens.protocol.transcripts import conversation_of
 from sublens.protocol.turns import RecordedTurn, Recording
 from sublens.protocol.wording import describe_edits
 
@@ -40,6 +47,8 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 After: TypeAlias = "Turn | Literal['latest'] | None"
+Readable: TypeAlias = str | PathLike[str] | Sequence[Mapping[str, Any] | Message] | Mapping[str, Any]
+"""Raw text, or a conversation: its file, its messages, or an object that holds them."""
 
 # With no allow-same-origin, the page can reach neither the notebook nor its storage.
 _IFRAME = (
@@ -66,17 +75,42 @@ class Turn(TurnTables):
         super().__init__(recorded, Questions(recorded, session.ask, has_model=session.model is not None))
         self.session = session
 
-    def chat(self, message: str, **settings: Unpack[TurnSettings]) -> "Turn":
-        """Runs the turn after this one, with its settings and edits. A second call makes a branch."""
-        return self.session.chat(message, after=self, **settings)
+    @property
+    def messages(self) -> list[Message]:
+        """Returns the conversation up to the end of this turn. The `message` of each token is an index into it."""
+        return messages_of(self.recorded)
+
+    def chat(self, message: str, *, after_message: int | None = None, **settings: Unpack[TurnSettings]) -> "Turn":
+        """Runs the turn after this one, with its settings and edits. A second call makes a branch.
+
+        With `after_message`, the conversation is first cut off after the message that has this index.
+        """
+        if after_message is None:
+            return self.session.chat(message, after=self, **settings)
+        return self._reply_to(self._through(after_message), [checked(Message, role="user", content=message)], settings)
+
+    def continue_from(
+        self, message: int | None = None, *, pos: int | None = None, **settings: Unpack[TurnSettings]
+    ) -> "Turn":
+        """Lets the model write what follows a message, by default the last, or a position in an assistant's message."""
+        if pos is None:
+            return self._reply_to(self._through(-1 if message is None else message), [], settings)
+        if message is not None:
+            raise SublensError("Name either a message or a position to continue from.")
+        index, prefill = prefill_through(self.recorded, pos)
+        settings["prefill"] = prefill + (settings.get("prefill") or "")
+        return self._reply_to(self.messages[:index], [], settings)
 
     def rerun(self, **settings: Unpack[TurnSettings]) -> "Turn":
         """Runs this turn again as a branch, with the same seed and all other settings that are not given."""
         turn = self.recorded
         kept = settings_of(turn) | {"history": history_of(turn)}
         baseline = baseline_for_rerun(turn) if "edits" in settings else turn.user.baseline
+        text = turn.user.messages or self.text
         return self.session.run(
-            request_for(self.text, kept | settings, raw=was_raw(turn), parent=turn.parent, baseline=baseline)
+            request_for(
+                text, kept | settings, raw=was_raw(turn), parent=turn.parent, baseline=baseline, written=turn.written
+            )
         )
 
     def swap(self, word: Direction, to: Direction, *, both_ways: bool | None = None, **scope: Unpack[Scope]) -> "Turn":
@@ -97,6 +131,20 @@ class Turn(TurnTables):
             self.recorded.user.turn or "", source_of(self.recorded), list(layers)
         )
 
+    def _through(self, index: int) -> list[Message]:
+        messages = self.messages
+        if not messages:
+            raise SublensError("This turn read raw text, so it has no messages.")
+        if index not in range(-len(messages), len(messages)):
+            raise SublensError(f"There is no message {index!r}. This conversation has 0 to {len(messages) - 1}.")
+        return messages[: int(index) % len(messages) + 1]
+
+    def _reply_to(self, kept: list[Message], added: list[Message], settings: TurnSettings) -> "Turn":
+        """Runs a reply to some of this turn's messages. It follows this turn only if it keeps them all."""
+        parent = self.recorded if len(kept) == len(self.messages) else None
+        settings = following_settings(self.recorded) | settings
+        return self.session.run(request_for(kept + added, settings, raw=False, parent=parent, written="reply"))
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Turn) and other.recorded is self.recorded
 
@@ -105,6 +153,9 @@ class Turn(TurnTables):
 
     def __repr__(self) -> str:
         edits = f", under {describe_edits(self.edits)}" if self.edits else ""
+        if self.recorded.written == "read":
+            count = len(self.messages)
+            return f"<Turn {self.recorded.number}: {count} written message{'s' * (count != 1)}{edits}>"
         return f"<Turn {self.recorded.number}: {self.text!r} -> {self.reply!r}{edits}>"
 
 
@@ -135,8 +186,18 @@ class Session:
         """Follows the latest turn and keeps its settings and edits. `after` branches; None starts afresh."""
         return self.run(self._request(message, False, after, settings))
 
-    def read(self, text: str, **settings: Unpack[TurnSettings]) -> Turn:
-        """Reads raw text, with no chat template and no history. It is continued only if `max_tokens` is given."""
+    def read(self, text: Readable, *, line: int | None = None, **settings: Unpack[TurnSettings]) -> Turn:
+        """Reads a string as raw text, or every token of a conversation. The model writes only if `max_tokens` is given.
+
+        A conversation is a list of messages, an object that holds one, or a `Path`, of which `line` chooses a row.
+        """
+        if isinstance(text, PathLike):
+            return self.run(request_to_read(read_conversation(Path(text).expanduser(), line), settings))
+        if line is not None:
+            raise SublensError("line chooses a conversation of a file. Pass the file as a Path.")
+        if isinstance(text, Iterable) and not isinstance(text, str | bytes):
+            conversation = conversation_of(text if isinstance(text, Mapping) else list(text))
+            return self.run(request_to_read(conversation, settings))
         return self.run(self._request(text, True, None, settings))
 
     def stream(
@@ -195,9 +256,7 @@ class Session:
             parent = self._recording.turns[-1] if after and self._recording.turns else None
         else:
             raise SublensError(f'after= takes a turn, "latest" or None, not {after!r}.')
-        kept = settings_of(parent) if parent else {}
-        if not kept.get("max_tokens"):  # A turn that only read says nothing of how long a reply may be.
-            kept.pop("max_tokens", None)
+        kept = following_settings(parent) if parent else {}
         if raw:
             kept["max_tokens"] = 0
         return request_for(text, kept | settings, raw=raw, parent=parent)

@@ -8,11 +8,14 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, Unpack, ca
 from sublens.common.errors import SublensError
 from sublens.protocol.checks import checked, checked_words
 from sublens.protocol.concepts import is_set, name_of, written_set
+from sublens.protocol.events import Message, Written
 from sublens.protocol.places import layers_in, written_place
 from sublens.protocol.questions import Source
+from sublens.protocol.reasoning import THINK
 from sublens.protocol.record import Intervention, VocabularyName
 from sublens.protocol.requests import Chat
-from sublens.protocol.turns import RecordedTurn
+from sublens.protocol.transcripts import Conversation, tools_of
+from sublens.protocol.turns import RecordedTurn, token_of
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -100,6 +103,14 @@ class TurnSettings(TypedDict, total=False):
     system: str | None
     history: Sequence[Mapping[str, str]]
     """Earlier messages, each with `role` and `content`, for a turn that follows no other."""
+    prefill: str | None
+    """The start of the answer, or after `<think>` of the reasoning. A rerun keeps it, and the next turn does not."""
+    stop: str | Sequence[str] | None
+    """The reply ends once its answer holds any of these."""
+    tools: Sequence[Mapping[str, Any]] | None
+    """The functions that the model is offered, in OpenAI's or Anthropic's form."""
+    readout: bool
+    """If false, the lens does no work until the turn is asked about."""
     watch: Concepts
     vocabulary: VocabularyName
     grid: bool
@@ -113,17 +124,21 @@ def settings_of(turn: RecordedTurn) -> TurnSettings:
     if settings is None:
         raise SublensError(f"Turn {turn.number} was recorded without its settings, so it cannot be taken up again.")
     first = turn
-    while first.parent:
+    while first.parent and not first.written:
         first = first.parent
-    if first.user.parent and first.user.before:
+    if first.user.parent and first.user.before and not first.written:
         raise SublensError(f"Turn {first.number} follows one that this session lacks, so its history is unknown.")
     return {
-        "max_tokens": settings.max_tokens if settings.reasoning_tokens is None else None,
+        "max_tokens": settings.max_tokens if settings.reasoning_tokens is None and turn.written != "read" else None,
         "temperature": settings.temperature,
         "top_p": settings.top_p,
         "seed": settings.seed,
         "thinking": settings.thinking,
         "system": settings.system,
+        "prefill": settings.prefill,
+        "stop": settings.stop,
+        "tools": turn.user.tools,
+        "readout": settings.readout is not False,
         "watch": [spelling.word for spelling in turn.user.spellings or []],
         "vocabulary": turn.vocabulary,
         "grid": any(frame.cells for frame in turn.frames),
@@ -131,10 +146,35 @@ def settings_of(turn: RecordedTurn) -> TurnSettings:
     }
 
 
+def following_settings(turn: RecordedTurn) -> TurnSettings:
+    """Returns the settings that a later turn takes over from this one."""
+    kept = settings_of(turn)
+    del kept["prefill"]
+    if not kept.get("max_tokens"):  # A turn that only read says nothing of how long a reply may be.
+        del kept["max_tokens"]
+    return kept
+
+
+def request_to_read(conversation: Conversation, settings: TurnSettings) -> Chat:
+    """Returns the request that reads a conversation. Its own system prompt and tools are the defaults."""
+    first = conversation.messages[0]
+    own: TurnSettings = {"system": first.content if first.role == "system" else None, "tools": conversation.tools}
+    return request_for(conversation.messages, own | settings, raw=False, parent=None, written="read")
+
+
 def request_for(
-    text: str, settings: TurnSettings, *, raw: bool, parent: RecordedTurn | None, baseline: str | None = None
+    text: str | list[Message],
+    settings: TurnSettings,
+    *,
+    raw: bool,
+    parent: RecordedTurn | None,
+    baseline: str | None = None,
+    written: Written | None = None,
 ) -> Chat:
-    """Returns the request for a turn that follows `parent`, and raises if a setting is wrong."""
+    """Returns the request for a turn that follows `parent`, and raises if a setting is wrong.
+
+    With `written`, `text` is the whole conversation. Asking for a length or a prefill turns reading it into replying.
+    """
     if unknown := settings.keys() - TurnSettings.__annotations__.keys():
         raise SublensError(f"A turn has no setting {min(unknown)}. It has {', '.join(TurnSettings.__annotations__)}.")
     fields: dict[str, Any] = dict(settings)
@@ -142,15 +182,23 @@ def request_for(
     watch, edits = fields.pop("watch", []), fields.pop("edits", [])
     if fields.get("max_tokens") is None:
         fields.pop("max_tokens", None)
+    fields |= {"stop": word_list(fields.get("stop")) or None, "tools": tools_of(fields.get("tools"))}
     if raw:
         if system is not None or history:
             raise SublensError("Raw text has no system prompt and no history. Write them into the text, or chat.")
         fields["prompt"] = text
+    elif written and isinstance(text, list):
+        if history:
+            raise SublensError("A written conversation takes no history. Put those messages at its start.")
+        replies = fields.get("max_tokens") or fields.get("prefill")
+        fields |= {"messages": _with_system(text, system), "written": "reply" if replies else written}
     else:
         if history and parent:
             raise SublensError("history starts a conversation, so it cannot follow a turn. Pass after=None.")
-        opening = [] if system is None else [{"role": "system", "content": system}]
-        fields["messages"] = [*opening, *history, *_conversation(parent), {"role": "user", "content": text}]
+        earlier = _with_system(messages_of(parent) if parent else [], system)
+        opening = len(earlier) and earlier[0].role == "system"
+        fields["messages"] = [*earlier[:opening], *history, *earlier[opening:], {"role": "user", "content": text}]
+        fields["written"] = "reply" if fields["tools"] or (parent and parent.written) else None
     request = checked(
         Chat,
         **fields,
@@ -195,7 +243,9 @@ def edit_list(given: Any) -> list[Any] | None:
 def was_raw(turn: RecordedTurn) -> bool:
     """Says whether the turn's text went in alone. A model with no chat template reads even a conversation raw."""
     settings = turn.user.settings
-    return bool(settings and settings.raw and not turn.user.before and settings.system is None)
+    if settings is None or settings.written or settings.prefill:
+        return False
+    return settings.raw and not turn.user.before and settings.system is None
 
 
 def source_of(turn: RecordedTurn) -> Source:
@@ -205,6 +255,7 @@ def source_of(turn: RecordedTurn) -> Source:
     if not ids or None in ids or turn.frames[0].pos != len(before):
         raise SublensError(f"Turn {turn.number} was recorded without its tokens, so it cannot be asked about.")
     reply = len(before) + sum(frame.phase == "reading" for frame in turn.frames)
+    reply = min(turn.user.reply_start or reply, len(before) + len(ids))
     message = len(before) + turn.message_start
     return checked(
         Source, ids=[*before, *ids], start=len(before), reply=reply, message=message, interventions=turn.edits or None
@@ -216,12 +267,42 @@ def history_of(turn: RecordedTurn) -> list[dict[str, str]]:
     return [{"role": message.role, "content": message.content} for message in turn.user.history or []]
 
 
-def _conversation(turn: RecordedTurn | None) -> list[dict[str, str]]:
-    """Returns the messages up to the end of this turn. As in the page, raw text has no part in a chat's history."""
-    messages: list[dict[str, str]] = []
-    while turn:
-        if not (was_raw(turn) and turn.hello.chat):
-            messages[:0] = [{"role": "user", "content": turn.user.text}, {"role": "assistant", "content": turn.reply}]
-        messages[:0] = history_of(turn)
-        turn = turn.parent
-    return messages
+def messages_of(turn: RecordedTurn) -> list[Message]:
+    """Returns the conversation up to the end of this turn. As in the page, raw text has no part in a chat's history."""
+    system = turn.user.settings.system if turn.user.settings else None
+    messages: list[Message] = []
+    current: RecordedTurn | None = turn
+    while current:
+        reply = [] if current.written == "read" else [Message(role="assistant", content=current.reply)]
+        if current.user.messages:
+            return _with_system([*current.user.messages, *reply, *messages], system)
+        if not (was_raw(current) and current.hello.chat):
+            messages[:0] = [Message(role="user", content=current.user.text), *reply]
+        messages[:0] = map(Message.model_validate, history_of(current))
+        current = current.parent
+    return _with_system(messages, system)
+
+
+def prefill_through(turn: RecordedTurn, pos: int) -> tuple[int, str]:
+    """Returns the index of the assistant's message at this position, and its text up to there as a prefill."""
+    step = turn.steps().get(pos)
+    index = None if step is None or turn.frames[step].role != "assistant" else turn.frames[step].message
+    if step is None or index is None:
+        raise SublensError(f"Position {pos} is not in an assistant's message of this turn. Name a message instead.")
+    said = [frame for frame in turn.frames[: step + 1] if frame.message == index and not frame.template]
+    reasoning, answer = ("".join(token_of(f) for f in said if bool(f.reasoning) == kind) for kind in (True, False))
+    message = messages_of(turn)[index]
+    if message.tool_calls and answer.strip() not in message.content:
+        raise SublensError(f"Position {pos} is inside a tool call. Go on from before the call, or from its result.")
+    if not reasoning:
+        return index, answer
+    opening, closing = THINK
+    return index, f"{opening}\n{reasoning.rstrip()}\n{closing}\n\n{answer}" if answer else f"{opening}\n{reasoning}"
+
+
+def _with_system(messages: list[Message], system: str | None) -> list[Message]:
+    """Returns the messages with this system prompt, or with none, in place of the one that they start with."""
+    has_one = bool(messages) and messages[0].role == "system"
+    if has_one and messages[0].content == system:
+        return messages
+    return ([] if system is None else [checked(Message, role="system", content=system)]) + messages[has_one:]

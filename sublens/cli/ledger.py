@@ -1,5 +1,6 @@
 """Prints a turn and its results for `sublens run`. Its own marks are ASCII, and what the model wrote is quoted."""
 
+import math
 from itertools import starmap
 
 from sublens.api.session import Turn
@@ -48,13 +49,18 @@ def heading(turn: RecordedTurn) -> str:
     assert hello.lens and settings
     lens = f"{hello.lens.source} lens{' (approximate)' * hello.lens.approximate}"
     sampling = f"temperature {settings.temperature:g}, seed {settings.seed}" if settings.temperature else "greedy"
-    return f"{hello.model}, {lens}, layers {' '.join(map(str, hello.layers))}; {sampling}"
+    if turn.written == "read":
+        sampling = "written conversation"
+    title = f"{hello.model}, {lens}, layers {' '.join(map(str, hello.layers))}; {sampling}"
+    return "\n".join([title, *(f"Note: {note}" for note in turn.user.notes or [])])
 
 
 def ledger(turn: RecordedTurn, words: int, *, with_template: bool) -> str:
     """Returns a line for each token, with the rank of each watched word and the strongest words."""
     mentions = mentions_in(turn)
     watched = [spelling.word for spelling in turn.user.spellings or []]
+
+    has_given_tokens = bool(turn.written or turn.user.reply_start)
 
     def entry(thought: Thought) -> str:
         layer = max(thought.prof, key=lambda reading: reading[1])[0]
@@ -64,15 +70,35 @@ def ledger(turn: RecordedTurn, words: int, *, with_template: bool) -> str:
         best = [turn.peak(tuple(turn.hello.layers), {step: (frame.watch or {})[word]}) for word in watched]
         return [
             f"{frame.pos}",
-            "read" if frame.phase == "reading" else "reasoned" if frame.reasoning else "said",
+            _speaker(frame) if turn.written else _activity(frame),
             repr(token_of(frame)) if frame.bytes is None or token_of(frame) else f"<{frame.bytes}>",
+            *["" if frame.logprob is None else probability(math.exp(frame.logprob))] * has_given_tokens,
             *(f"#{peak.best_rank} @{peak.best_layer}" for peak in best),
             ", ".join(map(entry, frame.thoughts[:words])),
         ]
 
-    steps = list(enumerate(turn.frames))[0 if with_template else turn.message_start :]
-    lines = table([["pos", "", "token", *watched, "strongest words"], *starmap(line, steps)])
-    return f"{lines}\n@ layer   * in neither the prompt nor the reply{'   # best rank' * bool(watched)}"
+    first = 0 if with_template else next((step for step, frame in enumerate(turn.frames) if not frame.template), 0)
+    header = ["pos", "message" if turn.written else "", "token", *["p"] * has_given_tokens, *watched, "strongest words"]
+    lines = table([header, *starmap(line, list(enumerate(turn.frames))[first:])])
+    legend = "   # best rank" * bool(watched) + "   p the model's probability of this token" * has_given_tokens
+    return f"{lines}\n@ layer   * in neither the prompt nor the reply{legend}"
+
+
+def _activity(frame: Frame) -> str:
+    return (
+        "read"
+        if frame.phase == "reading"
+        else "given"
+        if frame.prefilled
+        else "reasoned"
+        if frame.reasoning
+        else "said"
+    )
+
+
+def _speaker(frame: Frame) -> str:
+    role = "reasoning" if frame.reasoning else frame.role or ""
+    return role if frame.message is None else f"{frame.message} {role}"
 
 
 def peaks(turn: RecordedTurn) -> str:
@@ -107,7 +133,8 @@ def _labelled(label: str, text: str) -> str:
 
 
 def comparison(clean: RecordedTurn, edited: RecordedTurn) -> str:
-    lines = [f"Edit: {describe_edits(edited.edits)}", *(f"Note: {note}" for note in edited.user.notes or [])]
+    notes = [note for note in edited.user.notes or [] if note not in (clean.user.notes or [])]
+    lines = [f"Edit: {describe_edits(edited.edits)}", *(f"Note: {note}" for note in notes)]
     if clean.output or edited.output:
         lines += [reply(clean, " Clean"), reply(edited, "Edited")]
     if (parted := parting(clean, edited)) is not None:

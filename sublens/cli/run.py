@@ -1,5 +1,6 @@
 """Defines `sublens run`, which runs one turn without a browser."""
 
+import os
 import re
 import sys
 from pathlib import Path
@@ -15,6 +16,8 @@ from sublens.common.options import Options
 if TYPE_CHECKING:
     from sublens.api.session import Session
     from sublens.api.settings import TurnSettings
+    from sublens.protocol.requests import Chat
+    from sublens.protocol.transcripts import Conversation
 
 Vocabulary = Literal["english", "words", "tokens"]
 
@@ -22,12 +25,16 @@ Vocabulary = Literal["english", "words", "tokens"]
 @with_shared_flags
 def run(
     options: Options,
-    prompt: Annotated[str, Argument(help="The message, or - to read it from standard input.")],
+    prompt: Annotated[
+        str, Argument(help="The message, a .json or .jsonl file of conversations, or - for standard input.")
+    ],
     out: Annotated[
         Path | None, Option(help="Write FILE.json (a session), .html or .csv in place of the ledger.")
     ] = None,
+    line: Annotated[int | None, Option(min=1, help="Which conversation of the file to read.")] = None,
     raw: Raw = False,
     system: System = None,
+    prefill: Annotated[str | None, Option(help="The start of the reply, which the model goes on from.")] = None,
     max_tokens: Annotated[int | None, Option(min=0, help="0 only reads. Default: 220, after any reasoning.")] = None,
     temperature: Annotated[float, Option(min=0, help="0 is greedy.")] = 0.8,
     top_p: float = 0.95,
@@ -55,10 +62,9 @@ def run(
     sweep: Annotated[bool, Option("--sweep", help="Map where the edits matter to the (first) answer.")] = False,
     overwrite: Overwrite = False,
 ) -> None:
-    """Run one turn, and print its ledger or write its session."""
+    """Run one turn or read a written conversation, and print its ledger or write its session."""
     from sublens.analysis.batch.prompts import edits_in, words_in
     from sublens.api.model import start_model
-    from sublens.api.settings import request_for
     from sublens.cli import ledger
     from sublens.protocol.checks import checked, checked_words
     from sublens.protocol.exporting import check_destination, check_replaceable
@@ -78,29 +84,33 @@ def run(
         raise SublensError("--answer and --sweep measure an edit. Add --swap, --steer or --ablate.")
     if sweep and not (answer or controls):
         raise SublensError("With --controls 0, --sweep needs an --answer.")
+    if raw and line:
+        raise SublensError("--line chooses a conversation, and --raw reads plain text. Leave one out.")
+    file = None if raw else _conversation_file(prompt, line)
     if out:
-        check_destination(
-            out, inputs=[*loaded_files(options), *([("standard input", sys.stdin)] if prompt == "-" else [])]
-        )
+        inputs = [*loaded_files(options), *([("the conversations' file", file)] if file else [])]
+        check_destination(out, inputs=[*inputs, *([("standard input", sys.stdin)] if prompt == "-" else [])])
         if not overwrite:
             check_replaceable(out)
     elif grid or terrain:
         raise SublensError("--grid and --terrain add to a session. Name its file with --out.")
-    text = _standard_input() if prompt == "-" else prompt
+    source = _source(prompt, file, line)
     settings: TurnSettings = {
         "max_tokens": max_tokens,
         "temperature": temperature,
         "top_p": top_p,
         "seed": seed,
         "thinking": thinking,
-        "system": system,
+        "prefill": prefill,
         "watch": [word for given in watch or [] for word in words_in(given)],
         "vocabulary": vocabulary,
         "grid": grid,
     }
+    if system is not None:
+        settings["system"] = system
     # All that can be refused is refused before the wait that would precede it.
-    clean_request = request_for(text, settings, raw=raw, parent=None)
-    edited_request = request_for(text, {**settings, "edits": edits}, raw=raw, parent=None)
+    clean_request = _request(source, settings, raw)
+    edited_request = _request(source, {**settings, "edits": edits}, raw)
     checked(AskEffect, turn="", controls=controls or 1)
     answers = checked_words("answers", answer or [])
     model = start_model(options, build=False)
@@ -119,13 +129,44 @@ def run(
                 ledger.report_watched(edited, "Edited")
         if edited:
             ledger.report_edit(clean, edited, answers, controls, sweep=sweep)
-        elif max_tokens != 0:
+        elif prefill or (max_tokens != 0 and clean_request.written != "read"):
             show("\n" + ledger.reply(clean.recorded, "Reply"))
         if terrain:
             session.add_terrain()
     finally:  # Also after Ctrl+C or a failure, so that what was computed is kept.
         if out and session.turns:
             _save(session, out, overwrite)
+
+
+def _conversation_file(prompt: str, line: int | None) -> Path | None:
+    """Returns the file that the argument names, or None if it is a message. A message may end in a file's name."""
+    from sublens.protocol.transcript_files import SUFFIXES
+
+    if prompt == "-" or not (line or prompt.lower().endswith(SUFFIXES)):
+        return None
+    path = Path(os.path.expanduser(prompt))  # noqa: PTH111 - an unknown user is no error
+    if os.path.exists(path):  # noqa: PTH110 - any length
+        return path
+    if line or (len(prompt.split()) == 1 and "://" not in prompt):
+        raise SublensError(f"There is no file {prompt[:200]}. To send that as a message, pipe it to `sublens run -`.")
+    return None
+
+
+def _source(prompt: str, file: Path | None, line: int | None) -> "str | Conversation":
+    from sublens.protocol.transcript_files import conversation_in, read_conversation
+
+    if file:
+        return read_conversation(file, line)
+    text = _standard_input() if prompt == "-" else prompt
+    return conversation_in(text, line, "Standard input") if line else text
+
+
+def _request(source: "str | Conversation", settings: "TurnSettings", raw: bool) -> "Chat":
+    from sublens.api.settings import request_for, request_to_read
+
+    if isinstance(source, str):
+        return request_for(source, settings, raw=raw, parent=None)
+    return request_to_read(source, settings)
 
 
 def _save(session: "Session", out: Path, overwrite: bool) -> None:

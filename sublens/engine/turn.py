@@ -232,11 +232,12 @@ class RunningTurn:
         """Leaves the turn, as far as it came, where questions can find it."""
         prompt = self._prompt
         if len(self._ids) > prompt.turn_start:
+            own = (pos for pos in prompt.message if prompt.labels[pos].kind != "template")
             source = Source(
                 ids=self._ids,
                 start=prompt.turn_start,
                 reply=min(self._reply_start() or len(prompt.ids), len(self._ids)),
-                message=prompt.message.start,
+                message=next((pos for pos in own if prompt.labels[pos].role != "system"), prompt.message.start),
                 interventions=self._stack.interventions,
             )
             self._engine.activations.file(PastTurn(self._name, source, self._stack))

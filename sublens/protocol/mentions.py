@@ -96,13 +96,14 @@ class Mentions:
 def mentions_in(turn: RecordedTurn) -> Mentions:
     """Gathers a recorded turn's text, with that of the turns before it. Raw text has no part in any history.
 
-    A system prompt that has since been replaced is left out, since the model no longer reads it.
+    A system prompt that has since been replaced is left out, since the model no longer reads it. A written conversation
+    holds its own history.
     """
-    earlier, before = [], None if _is_raw(turn) else turn.parent
+    earlier, before = [], None if _is_raw(turn) or turn.written else turn.parent
     while before:
         if not _is_raw(before):
             earlier.append(_own_mentions(before, (), with_system=_system_of(before) == _system_of(turn)))
-        before = before.parent
+        before = None if before.written else before.parent
     return _own_mentions(turn, earlier)
 
 
@@ -138,6 +139,8 @@ def _own_mentions(turn: RecordedTurn, earlier: Sequence[Mentions], with_system: 
         for phase in ("reading", "thinking")
     )
     history = [message.content for message in turn.user.history or [] if with_system or message.role != "system"]
+    if turn.written == "reply":
+        history += [text for message in turn.user.messages or [] for text in message.texts()]
     return Mentions(prompt, reply, turn.user.text, "\n".join([_system_of(turn) * with_system, *history]), earlier)
 
 

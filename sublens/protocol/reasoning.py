@@ -83,7 +83,11 @@ def join_prefill(lead_in: str, prefill: str, template: str) -> tuple[str, str]:
     if _CHANNEL in template:
         final = f"{_CHANNEL}final{_BODY}"
         ending = f"<|end|><|start|>assistant{final}{answer.lstrip()}" if closed else ""
-        return (lead_in, f"{_CHANNEL}analysis{_BODY}{reasoning}{ending}") if reasons else (lead_in + final, prefill)
+        return (
+            (lead_in, f"{_CHANNEL}analysis{_BODY}{reasoning.lstrip()}{ending}")
+            if reasons
+            else (lead_in + final, prefill)
+        )
     for opening, closing in _BRACKETS:
         if closing in template or opening in lead_in:
             if reasons:

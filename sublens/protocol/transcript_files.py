@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
@@ -17,6 +18,8 @@ MAX_ROW_CHARACTERS = 64 * 2**20
 _BLOCK = 2**16
 _FIRST_LINES = 20
 _DECODER = json.JSONDecoder(strict=False)  # A tab or a line break inside a text is no reason to lose it.
+# A list of conversations or an indented object, as opposed to a row that lists its messages.
+_ONE_DOCUMENT = re.compile(r'\s*(?:\{\s*\n|\[\s*(?:\[|\{\s*"(?!role"|from"|content"|value")\w+"))', re.IGNORECASE)
 _TOO_LONG = f"It is over the limit of {MAX_ROW_CHARACTERS // 2**20} MB for one conversation."
 
 Rows = Iterator[tuple[int, Any]]
@@ -42,13 +45,17 @@ def read_conversation(path: Path, line: int | None = None) -> Conversation:
     return _choose(_rows_of_file(path), line, str(path))
 
 
+def conversation_in(text: str, line: int | None = None, name: str = "The file") -> Conversation:
+    """Does the same for a file's text. `name` is what an error calls it."""
+    return _choose(_rows(io.StringIO(text.removeprefix("\ufeff"), newline=None), name), line, name)
+
+
 def with_file_opened(request: Chat) -> Chat:
     """Returns the request with the conversation of its `file`, if it has one, in place of that."""
     if request.file is None:
         return request
-    rows = _rows(io.StringIO(request.file.removeprefix("\ufeff"), newline=None), "The file")
     given = {name: getattr(request, name) for name in request.model_fields_set - {"file", "line", "messages", "tools"}}
-    return _choose(rows, request.line, "The file").request(**given | {"written": request.written or "read"})
+    return conversation_in(request.file, request.line).request(**given | {"written": request.written or "read"})
 
 
 def _choose(rows: Rows, line: int | None, name: str) -> Conversation:
@@ -60,7 +67,7 @@ def _choose(rows: Rows, line: int | None, name: str) -> Conversation:
             break
     if first is None or last is None:
         raise SublensError(f"{name} is empty.")
-    if line is None and first is not last and not all(isinstance(row[1], SublensError) for row in (first, last)):
+    if line is None and first is not last and any(_is_conversation(row[1]) for row in (first, last)):
         raise SublensError(f"{name} holds several conversations. Choose a line from {first[0]} to {last[0]}.")
     if line is not None and chosen is None:
         raise SublensError(f"{name} has no conversation at line {line}. Its last is at line {last[0]}.")
@@ -115,11 +122,11 @@ class _Text:
 
     def is_json_lines(self) -> bool:
         """Looks for a line that is a whole conversation, since the first may be a title or cut short."""
-        while self.rest.count("\n") < 2 and not self.rest.lstrip().startswith("[") and self._read_more():
+        while not _ONE_DOCUMENT.match(self.rest) and self.rest.count("\n") < _FIRST_LINES and self._read_more():
             pass
+        if _ONE_DOCUMENT.match(self.rest):
+            return False
         lines = list(islice(filter(str.strip, self.rest.split("\n")), _FIRST_LINES))
-        if self.rest.lstrip().startswith("[") and not _is_conversation(_parse(lines[0])):
-            return lines[0].rstrip().endswith("]") and any(map(_is_conversation, map(_parse, lines[1:])))
         return any(_is_conversation(_parse(line)) for line in lines if line == lines[0] or not line[0].isspace())
 
     def lines(self) -> Rows:
@@ -166,8 +173,8 @@ class _Text:
                 value, length = _DECODER.raw_decode(self.rest)
             except (ValueError, RecursionError) as error:
                 if not self._read_more():
-                    is_cut = len(self.rest) >= MAX_ROW_CHARACTERS
-                    raise SublensError(_TOO_LONG) if is_cut else _not_json(error, self._line) from None
+                    is_too_long = len(self.rest) >= MAX_ROW_CHARACTERS
+                    raise SublensError(_TOO_LONG) if is_too_long else _not_json(error, self._line) from None
             else:
                 self._skip(length)
                 return value

@@ -9,6 +9,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeGuard
 
+from pydantic import BaseModel
+
 from sublens.common.errors import SublensError
 from sublens.protocol.checks import check_characters, checked
 from sublens.protocol.events import Message, Role, Tool, ToolCall
@@ -66,12 +68,20 @@ def conversation_of(value: object) -> Conversation:
     return conversation
 
 
+def tools_of(value: object) -> list[Tool] | None:
+    """Reads a list of tools' definitions in any of the formats."""
+    tools = _parsed(value) or []
+    if not _is_list(tools) or not all(isinstance(tool, Mapping) for tool in tools):
+        raise SublensError('Its "tools" are not a list of objects.')
+    return list(map(_tool, tools)) or None
+
+
 def is_message(value: object) -> bool:
     """Says whether the value is one message, as opposed to a whole conversation."""
     fields = _fields(value)
-    if any(isinstance(fields.get(name), list) for name in _MESSAGE_LISTS):
-        return False
-    return bool(fields.keys() & {"role", "from"}) or fields.get("type") in (*_CALLS, *_RESULTS, "reasoning")
+    kind = _name(fields.get("type"))
+    has_role = bool(fields.keys() & {"role", "from"}) or (kind in _ROLES and "content" in fields)
+    return (has_role or kind in (*_CALLS, *_RESULTS, "reasoning")) and _list_name(fields) is None
 
 
 def unread_notes(messages: Iterable[Message]) -> list[str]:
@@ -99,7 +109,8 @@ def _conversation(value: object) -> Conversation:
     if name is None:
         raise SublensError('It is no conversation: it has no list of messages, such as "messages" or "conversations".')
     items = _parsed(fields[name])
-    items = items if _is_list(items) else [{"role": "user", "content": items}]
+    items = items if _is_list(items) else [{"role": "user", "content": fields[name]}]
+    items = [item.model_dump() if isinstance(item, BaseModel) else item for item in items]  # As clients return them.
     system = next((name for name in ("system", "system_prompt", "instructions") if fields.get(name)), None)
     opening = [{"role": "system", "content": fields[system]}] if system else []
     response = next((name for name in _RESPONSES if _replies(name, fields.get(name))), None)
@@ -113,13 +124,13 @@ def _conversation(value: object) -> Conversation:
             raise SublensError(f"{'The system prompt' if index < 0 else f'Message {index}'} {error}") from None
     if not messages:
         raise SublensError("It has no messages.")
-    tools = _parsed(fields.get("tools") or fields.get("functions")) or []
-    if not _is_list(tools) or not all(isinstance(tool, Mapping) for tool in tools):
-        raise SublensError('Its "tools" are not a list of objects.')
+    if items and not any(map(is_message, items)):
+        raise SublensError('It is no conversation: none of its items has a "role".')
+    tools = tools_of(fields.get("tools") or fields.get("functions"))
     used = {name, system, response, "tools", "functions", wrapper if fields is not outer else None}
     given = value.items() if isinstance(value, Mapping) else ()
     metadata = {str(name): item for name, item in given if _name(name) not in used}
-    return Conversation(_with_tool_names(messages), list(map(_tool, tools)) or None, metadata)
+    return Conversation(_with_tool_names(messages), tools, metadata)
 
 
 def _list_name(fields: Fields) -> str | None:
@@ -144,7 +155,7 @@ def _replies(name: str, response: object) -> list[Any]:
 
 def _add(messages: list[Message], item: object) -> None:
     """Adds one item's messages. Responses gives reasoning and calls as items of their own, which join one reply."""
-    fields = _fields(item.model_dump() if hasattr(item, "model_dump") else item)
+    fields = _fields(item)
     if not fields:
         raise SublensError('is not an object with a "role" and a "content".')
     given = fields.get("role") or fields.get("from")
@@ -187,10 +198,8 @@ class _Draft:
 
     def add_content(self, content: Any) -> None:
         parts = content if _is_list(content) else [content]
-        is_typed = all(isinstance(part, str) or _fields(part).keys() & {"type", "text"} for part in parts)
-        if self.role == "tool" and content is not None and not (is_typed and _are_parts(parts)):
-            self.texts.append(_json(content))  # A tool may return any JSON value.
-            return
+        if self.role == "tool" and content is not None and parts and not any(map(_is_content_part, parts)):
+            parts = [_json(content)]  # A tool may return any JSON value.
         for part in parts:
             if isinstance(part, Mapping):
                 self._add_part(_fields(part))
@@ -251,13 +260,12 @@ class _Draft:
             self.unread.append(_UNREADABLE.get(kind) or f"a part of type {kind[:40]!r}")
 
 
-def _are_parts(parts: Sequence[Any]) -> bool:
-    """Tells a tool's content parts from data of its own that happens to have a field named "type"."""
-    kinds = [_name(_fields(part).get("type")) for part in parts]
-    return (all(isinstance(part, str) for part in parts[:1]) and len(parts) < 2) or any(
-        kind in _TEXTS or (kind in _UNREADABLE and _fields(part).keys() & {"source", kind, "image_url", "data"})
-        for kind, part in zip(kinds, parts, strict=True)
-    )
+def _is_content_part(value: object) -> bool:
+    """Tells a part of a tool's message from the tool's own data, which may also have a field named "type"."""
+    fields = _fields(value)
+    kind = _name(fields.get("type"))
+    payloads = {"text"} if kind in _TEXTS else {kind, "source", "image_url", "data"} if kind in _UNREADABLE else set()
+    return bool(fields.keys() & payloads)
 
 
 def _text_in(value: Any) -> str:

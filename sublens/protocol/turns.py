@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import repeat
 
 from sublens.protocol.answers import Answer, Effect, Reading, ReadRow, Sweep, Watched
-from sublens.protocol.events import Done, Error, Frame, Hello, Message, User
+from sublens.protocol.events import Done, Error, Frame, Hello, Message, User, Written
 from sublens.protocol.peaks import CellReading, Peak, peak_of
 from sublens.protocol.reasoning import Kind, text_of
 from sublens.protocol.record import Intervention, LensName, Record, Spelling, Track, VocabularyName
@@ -50,7 +50,7 @@ class RecordedTurn:
     def reply(self) -> str:
         """Returns the model's answer. It is empty if the turn ended while the model was reasoning."""
         answer = self._part_of_output("answer")
-        return self.done.answer or "" if self.done and self.done.stop else answer
+        return (self.done.answer or "") if self.done and self.done.stop else answer
 
     @property
     def reasoning(self) -> str:
@@ -66,8 +66,14 @@ class RecordedTurn:
 
     @property
     def message_start(self) -> int:
-        """Returns the step at which the user's own text begins."""
-        return next((step for step, frame in enumerate(self.frames) if not frame.template), 0)
+        """Returns the step at which the messages' own text begins, after any system prompt."""
+        own = (step for step, frame in enumerate(self.frames) if not frame.template and frame.role != "system")
+        return next(own, 0)
+
+    @property
+    def written(self) -> Written | None:
+        """Says whether the turn read a written conversation whole, replied to one, or neither."""
+        return self.user.settings.written if self.user.settings else None
 
     def add_answer(self, answer: Answer) -> None:
         """Records an answer. A sweep and a why come in stages, and only the last of those is kept."""
@@ -93,8 +99,9 @@ class RecordedTurn:
 
     def readings(self) -> dict[tuple[LensName, VocabularyName, Layers], dict[int, Frame | ReadRow]]:
         """Returns the readings by step, for each lens, vocabulary and set of layers, the live frames' included."""
+        live = [] if self.user.settings and self.user.settings.readout is False else self.frames
         found: dict[tuple[LensName, VocabularyName, Layers], dict[int, Frame | ReadRow]] = {
-            ("main", self.vocabulary, tuple(self.hello.layers)): dict(enumerate(self.frames))
+            ("main", self.vocabulary, tuple(self.hello.layers)): dict(enumerate(live))
         }
         steps = self.steps()
         for answer in self.answers:
