@@ -30,7 +30,7 @@ _LEAST_LOGPROB = -1e4  # JSON has no infinity.
 
 
 class RunningTurn:
-    """Raises on creation if the request cannot be served."""
+    """Serves one request for a turn. Making it raises if the request cannot be served."""
 
     def __init__(self, engine: "Engine", request: Chat, job: Job, observe: LogitsObserver | None = None) -> None:
         self._engine = engine
@@ -87,6 +87,7 @@ class RunningTurn:
                 # The next turn's template may rewrite what follows the message, so a chunk and a snapshot end with it.
                 cuts = [prompt.message.stop] if sequence.cache.stateful else []
                 chunks = engine.runner.chunks(prompt.turn_start, len(prompt.ids), eager=True, cuts=cuts)
+                read_out: Callable[..., list[torch.Tensor]]
                 read_out = self.read_out if self._request.readout else self._choose_only
                 yield from self._take_tokens(sequence, forced(prompt.ids, chunks), read_out)
                 read_out = Graphed(read_out) if engine.runner.uses_graphs else read_out
@@ -188,7 +189,11 @@ class RunningTurn:
         prompt, request = self._prompt, self._request
         has_roles = bool(request.written) or not prompt.raw
         logprob = self._logprobs.pop(pos, None)
-        fields = reading | {"pos": pos, "id": id_, "logprob": logprob and rounded(max(logprob, _LEAST_LOGPROB))}
+        fields: dict[str, Any] = reading | {
+            "pos": pos,
+            "id": id_,
+            "logprob": logprob and rounded(max(logprob, _LEAST_LOGPROB)),
+        }
         if pos >= prompt.reply_start:
             fields |= self._reply.add(id_, prompt.pieces[pos] if pos < len(prompt.ids) else None)
             fields |= {"role": "assistant", "message": len(request.messages or [])} if has_roles else {}

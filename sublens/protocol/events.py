@@ -1,4 +1,4 @@
-"""Every event that the server sends. A session file is an array of them, so this is also the file format.
+"""Defines every event that the server sends. A session file is an array of them, so this is also its format.
 
 Recordings of ninjahawk/Subtext have fewer fields; whatever they lack is optional here.
 """

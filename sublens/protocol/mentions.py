@@ -39,7 +39,7 @@ class Token(NamedTuple):
 
 
 class Mentions:
-    """The words and tokens of one turn, and of the text that came before it.
+    """Holds the words and tokens of one turn, and of the text that came before it.
 
     `prompt` and `reply` are the turn's tokens. `message` is what the user wrote, which a template may have changed.
     `context` is text that the model read but whose tokens are not given, and `earlier` holds the turns before this one.

@@ -158,7 +158,7 @@ class _Text:
                     count += 1
                     yield count, item
         except SublensError as error:
-            yield count + 1 if count else line, error
+            yield (count + 1, SublensError(f"{error} The rest of the list was not read.")) if count else (line, error)
 
     def _items(self) -> Iterable[Any]:
         self._skip(1)

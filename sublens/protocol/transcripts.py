@@ -113,7 +113,11 @@ def _conversation(value: object) -> Conversation:
     items = [item.model_dump() if isinstance(item, BaseModel) else item for item in items]  # As clients return them.
     system = next((name for name in ("system", "system_prompt", "instructions") if fields.get(name)), None)
     opening = [{"role": "system", "content": fields[system]}] if system else []
-    response = next((name for name in _RESPONSES if _replies(name, fields.get(name))), None)
+    last = _fields(items[-1]) if items else {}
+    # Beside a conversation that already has its reply, a text named "response" is a label or a copy.
+    is_answered = _ROLES.get(_name(last.get("role") or last.get("from"))) == "assistant"
+    logged = (name for name in _RESPONSES if not (is_answered and isinstance(fields.get(name), str)))
+    response = next((name for name in logged if _replies(name, fields.get(name))), None)
     closing = _replies(response, fields[response]) if response else []
 
     messages: list[Message] = []
@@ -284,7 +288,7 @@ def _call(value: object) -> ToolCall:
     name = inner.get("name") or outer.get("function")
     if not isinstance(name, str):
         raise SublensError('has a tool call with no "name".')
-    arguments = next((inner[key] for key in ("arguments", "input", "args", "parameters") if inner.get(key)), {})
+    arguments: Any = next((inner[key] for key in ("arguments", "input", "args", "parameters") if inner.get(key)), {})
     return ToolCall(name=name, arguments=_json(arguments), id=_optional(outer.get("call_id") or outer.get("id")))
 
 

@@ -9,12 +9,15 @@ from hypothesis import strategies as st
 
 from sublens.protocol.requests import Chat
 from sublens.protocol.transcripts import conversation_of
-from tests.model import test_text
-from tests.model.test_reasoning import EVERY_TEMPLATE, ids_of, kit  # noqa: F401
+from tests.model import test_reasoning, test_text
+from tests.model.templates import REAL, STAND_INS
+from tests.model.test_reasoning import EVERY_TEMPLATE, ids_of
 from tests.protocol.test_transcripts import OPENAI
 from tests.support.turns import conversation
 
 TEXTS = ["The capital of France?", "Paris", "And Italy?", "Rome 猫"]
+REASONERS = [name for name, template in (STAND_INS | REAL).items() if "reasoning" in template.thought]
+kit = test_reasoning.kit
 
 
 def parts(prompt):
@@ -99,10 +102,8 @@ def test_a_prefill_starts_the_answer_and_stays_in_the_history(kit, thinking):
     assert ids_of(turn.chat(TEXTS[2], max_tokens=0)) == kit.expected_ids([TEXTS[0], "It is", TEXTS[2]], thinking)
 
 
-@EVERY_TEMPLATE
+@pytest.mark.parametrize("kit", REASONERS, indirect=True)
 def test_a_prefill_can_start_the_reasoning(kit):
-    if "reasoning" not in kit.template.thought:
-        return
     for prefill, answer in [("<think>\nwater", ""), ("<think>\nwater\n</think>\n\nParis", "Paris")]:
         turn = kit.model.chat(TEXTS[0], prefill=prefill, thinking=True, max_tokens=0)
         assert (turn.reasoning, turn.reply) == ("water", answer)

@@ -123,6 +123,12 @@ def test_a_tools_own_data_is_read_whole(result):
     assert conversation_of([{"role": "tool", "content": result}]).messages[0].content == json.dumps(result)
 
 
+def test_a_text_named_response_is_the_reply_only_if_there_is_none():
+    answered = conversation_of(chat("a") | {"response": "refused"})
+    assert (len(answered.messages), answered.metadata) == (2, {"response": "refused"})
+    assert conversation_of({"messages": chat("a")["messages"][:1], "response": "Yes."}).messages == answered.messages
+
+
 def test_parts_that_cannot_be_read_are_named():
     image = {"type": "image", "source": {"type": "base64", "data": "AAAA"}}
     found = conversation_of(
@@ -252,9 +258,9 @@ def test_choosing_says_what_is_wrong(text, line, words):
 
 @pytest.mark.parametrize("layout", ["lines", "array"])
 def test_a_long_file_is_never_held_whole(layout, tmp_path):
-    (tmp_path / "c.json").write_text(LAYOUTS[layout]([chat("a" * 10_000)] * 400))
+    (tmp_path / "c.json").write_text(LAYOUTS[layout]([chat("a" * 10_000)] * 800))
     tracemalloc.start()
     count = sum(entry.error is None for entry in read_conversations(tmp_path / "c.json"))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert count == 400 and peak < 1_500_000
+    assert count == 800 and peak < 2_500_000
