@@ -1,12 +1,14 @@
 """Reads evaluation sets: prompts, where to read each one, and the words that a good lens shows there."""
 
 import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from sublens.common.errors import SublensError
 from sublens.lens.passages import fields_of, read_records
+from sublens.protocol.concepts import members_of
 
 BUILT_IN_SETS = sorted((Path(__file__).parent / "data" / "eval").glob("*.json"))
 
@@ -26,28 +28,43 @@ _OPERATIONS = {
 
 @dataclass(frozen=True)
 class Item:
+    """Holds one prompt of an evaluation set, with what a lens should show in it."""
+
     prompt: str
     intermediates: list[list[str]]
-    """The concepts to look for. Each is a list of synonyms, and any one of them counts."""
+    """The concepts to look for. Each is a list of words and phrases, and any one of them counts."""
     position: str | int = "last"
     """Where to read: `last`, `newline`, `target`, or the index of a token of the prompt."""
     target: str = ""
     """The text that would follow the prompt. It can place the reading, and is never scored."""
 
 
-def read_evaluation_set(path: Path, position: str | None = None) -> list[Item]:
+def read_evaluation_set(path: Path, position: str | int | None = None) -> list[Item]:
     """Reads `{"items": [...]}`, a bare list of items, or JSON Lines of them. `position` overrides the file's own."""
+    return evaluation_set_of((value for _, value in read_records(path)), path.name, position)
+
+
+def read_evaluation_sets(paths: Iterable[Path], position: str | int | None = None) -> dict[str, list[Item]]:
+    """Reads several sets, and names each by its file. With no paths, it reads the built-in sets."""
+    sets = {}
+    for path in list(paths) or BUILT_IN_SETS:
+        sets[str(path) if path.stem in sets else path.stem] = read_evaluation_set(path, position)
+    return sets
+
+
+def evaluation_set_of(values: Iterable[Any], name: str, position: str | int | None = None) -> list[Item]:
+    """Makes a set of the values that such a file would hold. `name` is what an error calls them."""
     override = {} if position is None else {"position": _position(position, "--position")}
     items: list[dict[str, Any]] = []
-    for _, value in read_records(path):
+    for value in values:
         whole = fields_of(value)
         found = whole.get("items", value)
         shared = {key: whole[key] for key in ("position", "synonyms") if key in whole}
         items += [shared | fields_of(item) for item in (found if isinstance(found, list) else [found])]
     if not items:
-        raise SublensError(f"{path.name} has no items.")
-    defaults = _published_conventions(path, items)
-    return [_item(defaults | item | override, f"Item {n} of {path.name}") for n, item in enumerate(items, 1)]
+        raise SublensError(f"{name} has no items.")
+    defaults = _published_conventions(Path(name), items)
+    return [_item(defaults | item | override, f"Item {n} of {name}") for n, item in enumerate(items, 1)]
 
 
 def _published_conventions(path: Path, items: list[dict[str, Any]]) -> dict[str, Any]:
@@ -68,7 +85,7 @@ def _item(fields: dict[str, Any], where: str) -> Item:
         raise SublensError(f'{where} needs a "prompt" with some text in it.')
     if not isinstance(synonyms, dict) or not all(_are_words(_listed(words)) for words in synonyms.values()):
         raise SublensError(f'{where} has "synonyms" that are not of the form {{"word": ["other", "words"]}}.')
-    concepts = [_listed(concept) for concept in _listed(fields.get("intermediates", fields.get("intermediate")))]
+    concepts = list(_concepts(fields.get("intermediates", fields.get("intermediate"))))
     if not concepts or not all(map(_are_words, concepts)):
         raise SublensError(f'{where} needs "intermediates": a list of the words to look for.')
     others = fields_of(synonyms)
@@ -83,6 +100,15 @@ def _item(fields: dict[str, Any], where: str) -> Item:
     if position == "newline" and "\n" not in prompt:
         raise SublensError(f"{where} is to be read at its last newline, but it has none. Pass --position last.")
     return Item(prompt, intermediates, position, target)
+
+
+def _concepts(given: Any) -> Iterator[list[Any]]:
+    """Yields the members of each concept. A set is a list, a mapping from its name, or a string `name={a, b}`."""
+    for concept in _listed(given):
+        if isinstance(concept, dict):
+            yield from map(_listed, concept.values())
+        else:
+            yield members_of(concept) if isinstance(concept, str) else _listed(concept)
 
 
 def _position(value: Any, where: str) -> str | int:

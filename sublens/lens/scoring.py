@@ -1,9 +1,10 @@
 """Scores lenses side by side by pass@k on evaluation sets, compares their matrices, and writes the report."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import combinations, groupby
-from typing import Any, NamedTuple
+from itertools import combinations, groupby, islice
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from transformers import PreTrainedTokenizerBase
@@ -15,6 +16,7 @@ from sublens.lens.evaluation_sets import Item
 from sublens.lens.lens import Lens, choose_layers, logit_lens
 from sublens.lens.passages import encode
 from sublens.lens.readout import Readout
+from sublens.lens.resolve import resolve_lens
 from sublens.lens.table import table
 from sublens.model.adapter import Model
 from sublens.model.vocabulary import Vocabulary
@@ -32,6 +34,23 @@ class Estimate(NamedTuple):
     high: float
 
 
+class PhraseRanker(Protocol):
+    """Ranks phrases, which takes an engine. `sublens.analysis.phrase_ranks` provides it."""
+
+    def learn(self, phrases: list[str]) -> None:
+        """Prepares all the phrases of a set at once."""
+
+    def ranks(self, phrases: list[str], readout: Readout, residual: torch.Tensor, logits: torch.Tensor) -> list[int]:
+        """Returns each phrase's rank for a residual [1, d_model] and the logits [1, vocabulary] that it reads as."""
+
+
+class Concept(NamedTuple):
+    """Holds the tokens that spell any of a concept's words, and its members that no single token spells."""
+
+    tokens: list[int]
+    phrases: list[str]
+
+
 @dataclass(frozen=True)
 class EvaluationSet:
     """Holds an evaluation set that has been run through a model once, for any number of lenses to be scored on."""
@@ -39,23 +58,34 @@ class EvaluationSet:
     model: Model
     residuals: dict[int, torch.Tensor]
     """Each layer's residuals [items, d_model], at the position that is read."""
-    words: list[list[list[int]]]
-    """The tokens that spell each word of each item."""
+    concepts: list[list[Concept]]
+    """The concepts of each item."""
+    ranker: PhraseRanker | None = None
 
     @torch.no_grad()
     def ranks(self, lens: Lens, layer: int) -> list[list[int]]:
-        """Returns each word's best rank in the whole vocabulary, where 1 is the top."""
-        readout = Readout(self.model, lens, [layer])
-        rows = (row for part in self.residuals[layer].split(_AT_ONCE) for row in readout.logits(part[:, None]).cpu())
+        """Returns each concept's best rank in the whole vocabulary, where 1 is the top."""
+        readout, residuals = Readout(self.model, lens, [layer]), self.residuals[layer][:, None]
+        rows = (row for part in residuals.split(_AT_ONCE) for row in readout.logits(part))
         ranks = []
-        for logits, words in zip(rows, self.words, strict=True):
+        for residual, logits, concepts in zip(residuals, rows, self.concepts, strict=True):
             if logits.isnan().any():
                 raise SublensError(f"The readout of layer {layer} is not finite. Try --dtype float32.")
-            ranks.append(best_and_rank(logits[0], padded(words))[1].tolist())
+            words = [concept.tokens for concept in concepts if concept.tokens]
+            of_words = iter(best_and_rank(logits[0].cpu(), padded(words))[1].tolist() if words else [])
+            phrases = list(dict.fromkeys(phrase for concept in concepts for phrase in concept.phrases))
+            found = self.ranker.ranks(phrases, readout, residual, logits) if self.ranker and phrases else []
+            of_phrase = dict(zip(phrases, found, strict=True))
+            ranks.append(
+                [
+                    min([*islice(of_words, bool(one.tokens)), *map(of_phrase.__getitem__, one.phrases)])
+                    for one in concepts
+                ]
+            )
         return ranks
 
     def shares(self, lens: Lens, layers: Sequence[int], k: int) -> tuple[dict[int, torch.Tensor], torch.Tensor]:
-        """Returns the share of each item's words that rank in the top k, at each layer and at any, as [items]."""
+        """Returns the share of each item's concepts that rank in the top k, at each layer and at any, as [items]."""
         ranks = {layer: [torch.tensor(words) for words in self.ranks(lens, layer)] for layer in layers}
         best = [torch.stack(by_layer).amin(0) for by_layer in zip(*ranks.values(), strict=True)]
 
@@ -67,19 +97,26 @@ class EvaluationSet:
 
 @torch.no_grad()
 def run_evaluation_set(
-    model: Model, items: list[Item], layers: Sequence[int], name: str, progress: Progress = ignore_progress
+    model: Model,
+    items: list[Item],
+    layers: Sequence[int],
+    name: str,
+    progress: Progress = ignore_progress,
+    ranker: PhraseRanker | None = None,
 ) -> EvaluationSet:
-    """Runs the prompts through the model. It leaves out concepts that no single token spells, and items with none."""
+    """Runs the prompts through the model. With no `ranker` it leaves out phrases, and items that have nothing else."""
     variants, usable = TokenVariants(model, Vocabulary(model.tokenizer)), []
     for number, item in enumerate(items, 1):
         ids = _ids_up_to_position(model.tokenizer, item, f"Item {number} of {name}")
         if len(ids) > model.context:
             raise SublensError(f"Item {number} of {name} has {len(ids)} tokens; the model reads {model.context}.")
-        concepts = ([token for word in synonyms for token in variants.of(word)] for synonyms in item.intermediates)
-        if words := [tokens for tokens in concepts if tokens]:
-            usable.append((ids, words))
+        spelled = (_concept(variants, members, with_phrases=bool(ranker)) for members in item.intermediates)
+        if concepts := [concept for concept in spelled if any(concept)]:
+            usable.append((ids, concepts))
     if not usable:
         raise SublensError(f"No word in {name} is a single token of {model.name}, so there is nothing to score.")
+    if ranker and (phrases := [phrase for _, concepts in usable for one in concepts for phrase in one.phrases]):
+        ranker.learn(phrases)
     usable.sort(key=lambda pair: len(pair[0]))  # Prompts of one length share a pass, with no padding.
     found = []
     for length, alike in groupby((ids for ids, _ in usable), len):
@@ -87,7 +124,16 @@ def run_evaluation_set(
             found.append(model.residuals(batch, layers)[:, -1].clone())
             progress(f"Reading {name}", sum(map(len, found)) / len(usable))
     residuals = dict(zip(layers, torch.cat(found).unbind(1), strict=True))
-    return EvaluationSet(model, residuals, [words for _, words in usable])
+    return EvaluationSet(model, residuals, [concepts for _, concepts in usable], ranker)
+
+
+def _concept(variants: TokenVariants, members: list[str], *, with_phrases: bool) -> Concept:
+    concept = Concept([token for member in members for token in variants.of(member)], [])
+    for member in members if with_phrases else ():
+        with suppress(SublensError):  # The tokenizer may have no way to write it.
+            if not variants.of(member) and variants.split(member):
+                concept.phrases.append(member)
+    return concept
 
 
 def _ids_up_to_position(tokenizer: PreTrainedTokenizerBase, item: Item, where: str) -> list[int]:
@@ -135,6 +181,18 @@ def matrix_cosine(first: Lens, second: Lens, layer: int, d_model: int) -> float:
     return float(torch.cosine_similarity(a, b, dim=0))
 
 
+def named_lenses(
+    specs: Iterable[str], model: Model, *, force: bool = False, progress: Progress = ignore_progress
+) -> dict[str, Lens]:
+    """Finds the lens that each value of `--lens` names, and keys it by the shortest name that tells it apart."""
+    lenses = {}
+    for spec in dict.fromkeys(specs):
+        found = resolve_lens(spec, model, force=force, progress=progress)
+        short = found.info.source.rpartition("/")[2]
+        lenses[spec if short in lenses else short] = found
+    return lenses
+
+
 def evaluate_lenses(
     model: Model,
     lenses: dict[str, Lens],
@@ -142,6 +200,7 @@ def evaluate_lenses(
     layers: str | None = None,
     k: int = 10,
     progress: Progress = ignore_progress,
+    ranker: PhraseRanker | None = None,
 ) -> dict[str, Any]:
     """Scores the lenses beside the logit lens, all at the same layers so that none has more tries than another."""
     fitted = {name: lens for name, lens in lenses.items() if lens.info.kind != "logit"}
@@ -153,8 +212,9 @@ def evaluate_lenses(
     compared = {"logit": logit} | fitted
     scored = []
     for name, items in sets.items():
-        evaluated = run_evaluation_set(model, items, chosen, name, progress)
-        counts: dict[str, Any] = {"name": name, "n_items": len(items), "n_scored": len(evaluated.words)}
+        evaluated = run_evaluation_set(model, items, chosen, name, progress, ranker)
+        counts: dict[str, Any] = {"name": name, "n_items": len(items), "n_scored": len(evaluated.concepts)}
+        counts["n_phrases"] = len({phrase for item in evaluated.concepts for one in item for phrase in one.phrases})
         counts["positions"] = list(dict.fromkeys(item.position for item in items))
         counts["synonyms"] = any(len(synonyms) > 1 for item in items for synonyms in item.intermediates)
         scored.append(counts | {"scores": _scores(evaluated, compared, chosen, k)})
@@ -173,6 +233,7 @@ def evaluate_lenses(
 
 
 def report_text(report: dict[str, Any]) -> str:
+    """Writes the result of `evaluate_lenses` as tables for a terminal."""
     names, layers = list(report["lenses"]), report["layers"]
     parts = ["\n".join(f"{name}: {info['method']}" for name, info in report["lenses"].items())]
     for scored in report["sets"]:
@@ -181,10 +242,11 @@ def report_text(report: dict[str, Any]) -> str:
         rows.append(["any", *(_estimate(column["any_layer"]) for column in columns)])
         if len(names) > 1:
             rows.append(["over logit", "", *(_estimate(column["over_logit"], "+") for column in columns[1:])])
+        words = f"a single-token word{' or synonym' * scored['synonyms']}"
+        phrases = f" or one of {scored['n_phrases']} phrases" if scored["n_phrases"] else ""
         title = (
             f"{scored['name']}: pass@{report['k']} with 95% intervals, on the {scored['n_scored']} "
-            f"of {scored['n_items']} items that have a single-token word"
-            f"{' or synonym' * scored['synonyms']}, read "
+            f"of {scored['n_items']} items that have {words}{phrases}, read "
             + " or ".join(_PLACES.get(position, f"at token {position}") for position in scored["positions"])
         )
         parts.append(f"{title}\n{table([['layer', *names], *rows])}")

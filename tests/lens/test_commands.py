@@ -142,7 +142,7 @@ def test_scores_are_those_of_the_definition(on_tiny, tiny_model, tmp_path):
     save_reference_form(tmp_path / "a.pt", matrices)
     save_reference_form(tmp_path / "b.pt", {0: -2 * matrices[0], 2: matrices[2] + torch.eye(32)})
     (tmp_path / "set.json").write_text(json.dumps({"items": ITEMS}))
-    flags = ["--lens", "a.pt", "--lens", "b.pt", "--prompts", "set.json", "--k", k]
+    flags = ["--lens", "a.pt", "--lens", "b.pt", "--prompts", "set.json", "--k", k, "--no-phrases"]
     report = json.loads(on_tiny("eval", *flags, "--json").out)
 
     def passes(item, word, layer):

@@ -40,7 +40,9 @@ def score(sublens, folder, tmp_path):
         (tmp_path / name).write_text(json.dumps(content))
         lens = save_reference_form(tmp_path / "a.pt")
         shared = ["--model", folder, "--device", "cpu", "--lens", lens, "--layers", "2", "--json"]
-        (scored,) = json.loads(sublens("eval", *shared, "--prompts", tmp_path / name, *flags).out)["sets"]
+        (scored,) = json.loads(sublens("eval", *shared, "--no-phrases", "--prompts", tmp_path / name, *flags).out)[
+            "sets"
+        ]
         return scored["scores"]["a.pt"]["any_layer"]["value"]
 
     return score
