@@ -1,5 +1,8 @@
-"""Offers the Python interface. Importing it imports neither torch nor pandas."""
+"""Offers the Python interface. Importing it imports none of torch, pandas and matplotlib."""
 
+from sublens import figures as plot
+from sublens.api.diff import align, diff
+from sublens.api.lenses import evaluate, fit
 from sublens.api.model import LensedModel, load, summarise, wrap
 from sublens.api.session import Session, Turn, load_session
 from sublens.api.settings import ablate, mix, steer, swap
@@ -11,9 +14,14 @@ __all__ = [
     "SublensError",
     "Turn",
     "ablate",
+    "align",
+    "diff",
+    "evaluate",
+    "fit",
     "load",
     "load_session",
     "mix",
+    "plot",
     "steer",
     "summarise",
     "swap",

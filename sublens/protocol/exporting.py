@@ -1,7 +1,8 @@
-"""Saves a session as JSON, as a page or as a table, and decides when that may replace an existing file."""
+"""Saves a session as JSON, as a page or as a table, and decides when an output may replace an existing file."""
 
 import math
 import os
+import re
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -20,6 +21,18 @@ from sublens.protocol.tables import TABLES, TableName, csv_header, csv_parts
 Input = tuple[str, Path | IO[str]]
 """Pairs a description of something that a command reads with its path or its open file."""
 
+FIGURE_FORMS = (".pdf", ".svg", ".png")
+FIGURE_MARK = "Sublens, with Matplotlib"
+"""The name of the program that made a figure, as its file's metadata has it."""
+
+_MARK_OF_FORM = {
+    ".pdf": f"/Creator ({FIGURE_MARK})",
+    ".svg": f"<dc:title>{FIGURE_MARK}</dc:title>",
+    ".png": f"Software\0{FIGURE_MARK}",
+}
+# An editor may keep the metadata, and then adds its own name or another revision of the document.
+_SIGNS_OF_EDITING = re.compile(rb"xmlns:(?:inkscape|sodipodi)|Adobe Illustrator|%%EOF\s*\S")
+_LARGEST_FIGURE_BYTES = 2**26
 _TAG_WITHIN_CHARACTERS = 2**22
 _TURNS_OF_A_RUN = 2  # The clean turn and the edited one.
 
@@ -98,7 +111,7 @@ def check_replaceable(
 
     A file may be replaced only if it is an earlier output of the same form, and is cheap to make again:
 
-    - a table of a session;
+    - a table or a figure of a session;
     - turns that the new session holds too;
     - turns that a program ran, if the new session sends the same messages or the old one is a single `sublens run`;
     - a page whose session file is still at hand.
@@ -117,6 +130,8 @@ def _loss(path: Path, events: Iterable[Record], source: Path | None) -> str | No
     """Says what replacing the file would lose, or returns None if that is nothing."""
     if path.suffix.lower() == ".csv":
         return None if _is_table(path) else "is not a table of a session as Sublens writes it"
+    if path.suffix.lower() in FIGURE_FORMS:
+        return None if _is_figure(path) else "is not a figure as Sublens writes it"
     is_page = path.suffix.lower() == ".html"
     try:
         if not is_page and files.is_neuronpedia_export(path):
@@ -138,6 +153,12 @@ def _loss(path: Path, events: Iterable[Record], source: Path | None) -> str | No
 def _is_table(path: Path) -> bool:
     with path.open("rb") as file:
         return file.readline(2**12) in (csv_header(table.columns).encode() for table in TABLES.values())
+
+
+def _is_figure(path: Path) -> bool:
+    with path.open("rb") as file:
+        content = file.read(_LARGEST_FIGURE_BYTES)
+    return _MARK_OF_FORM[path.suffix.lower()].encode() in content and not _SIGNS_OF_EDITING.search(content)
 
 
 def _turns(events: Iterable[Record]) -> Iterator[_Turn]:

@@ -87,7 +87,7 @@ def test_no_text_breaks_out_of_an_exported_page(text):
 @pytest.mark.parametrize(
     ("arguments", "complaint"),
     [
-        (["export", "{}", "--out", "out.pdf"], "must end in .html or .csv"),
+        (["export", "{}", "--out", "out.doc"], "must end in .html, .csv, .pdf, .svg or .png"),
         (["export", "{}", "--out", "{}/inside.csv"], "cannot be written"),
         (["export", "{}.missing", "--out", "{}.csv"], "cannot be read"),
         (["replay", "{}", "--frame", "32"], "There is no frame 32"),
