@@ -29,5 +29,12 @@ class ApiError(SublensError):
         return JSONResponse(self.body(), self.status, advice | (headers or {}))
 
 
+def bad_request(refusal: Exception, param: str | None = None) -> ApiError:
+    """Passes on a refusal. One for length gets OpenAI's code, on which agents shorten their history and try again."""
+    if "Shorten the message or start a new chat" in str(refusal):
+        return ApiError(400, str(refusal), code="context_length_exceeded", param="messages")
+    return ApiError(400, str(refusal), param=param)
+
+
 def is_api_path(path: str) -> bool:
     return f"{path}/".startswith(f"{API_PREFIX}/")

@@ -12,7 +12,7 @@ from sublens.protocol.events import Done, Error, Frame, Hello, Message, ToolCall
 from sublens.protocol.questions import Ask
 from sublens.protocol.record import Record
 from sublens.protocol.requests import Chat
-from sublens.server.api_errors import ApiError
+from sublens.server.api_errors import ApiError, bad_request
 from sublens.server.completion_request import CompletionRequest
 from sublens.server.recorder import Recorder, Turn
 from sublens.server.reply_parts import ReplyDivider, ReplyParts
@@ -35,11 +35,12 @@ class _EndpointClient(Client):
             self._loop.call_soon_threadsafe(self.inbox.put_nowait, event)
 
     def _refuse(self, request: Chat | Ask, cause: Exception) -> None:
-        if "the model's context holds" in str(cause):
-            self._pass_on(ApiError(400, str(cause), code="context_length_exceeded", param="messages"))
-        else:  # The engine words a failure of its own from the exception that caused it.
-            is_ours = not isinstance(cause.__cause__ or cause, SublensError)
-            self._pass_on(ApiError(500 if is_ours else 400, str(cause)))
+        # The engine words a failure of its own from the exception that caused it.
+        is_refusal = isinstance(cause.__cause__ or cause, SublensError)
+        self._pass_on(bad_request(cause) if is_refusal else ApiError(500, str(cause)))
+
+    def hear_of_shutdown(self) -> None:
+        self._pass_on(ApiError(503, "The server is stopping."))
 
 
 class Completion:

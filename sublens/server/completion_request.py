@@ -12,7 +12,7 @@ from sublens.protocol.checks import Interventions, Strict, Words, describe_probl
 from sublens.protocol.events import Hello
 from sublens.protocol.requests import MAX_SEED, MAX_STOP_STRINGS, Chat, StopString
 from sublens.protocol.transcripts import conversation_of
-from sublens.server.api_errors import ApiError
+from sublens.server.api_errors import ApiError, bad_request
 from sublens.server.tool_calls import Json
 
 MAX_MESSAGES = 10_000
@@ -108,6 +108,7 @@ class CompletionRequest(Strict):
 
     def as_chat(self, hello: Hello, *, is_recorded: bool) -> Chat:
         """Returns the engine's request. The lens reads only if somebody will see its readings."""
+        thinking = self._thinking(hello)
         try:
             conversation = conversation_of({"messages": self.messages, "tools": self.offered_tools})
             if conversation.notes:
@@ -119,15 +120,13 @@ class CompletionRequest(Strict):
                 top_p=self.top_p or 1,
                 seed=None if self.seed is None else self.seed % (MAX_SEED + 1),
                 stop=self.stop or None,
-                thinking=self._thinking(hello),
+                thinking=thinking,
                 readout=is_recorded or self.wants_readings,
                 watch=self.watch,
                 interventions=self.interventions,
             )
-        except ApiError:
-            raise
         except SublensError as error:
-            raise ApiError(400, str(error), param="messages") from None
+            raise bad_request(error, "messages") from None
 
     def _thinking(self, hello: Hello) -> bool:
         switch, name = self.chat_template_kwargs.enable_thinking, "chat_template_kwargs"

@@ -12,7 +12,7 @@ from sublens.protocol.events import Message
 
 T = TypeVar("T")
 
-MAX_KEYS = 50_000  # A turn takes two to five.
+MAX_KEYS = 15_000  # Most turns take three.
 _TELLING_CHARACTERS = 40  # Unrelated conversations share shorter replies, such as "Yes."
 
 

@@ -62,7 +62,8 @@ class ReplyDivider:
         for part in self._parts():
             if self._stop and part.kind == "answer":
                 whole = self._stop.search(self.text, part.start, part.end)
-                if found := whole or (partial and self._stop.search(self.text, part.start, partial=True)):
+                may_grow = partial and part.end == len(self.text)
+                if found := whole or (may_grow and self._stop.search(self.text, part.start, partial=True)):
                     return found.start()
         return len(self.text)
 

@@ -124,6 +124,9 @@ class Client:
             if job := self.pending.popleft().job:
                 job.close()
 
+    def hear_of_shutdown(self) -> None:
+        """Is called when the worker has ended. A socket needs nothing, since the web server closes it."""
+
     def _refuse(self, request: Chat | Ask, cause: Exception) -> None:
         error = Error(message=str(cause), ask=None if isinstance(request, Chat) else request.ask)
         if isinstance(cause, NotOneTokenError):
@@ -150,7 +153,7 @@ class Worker:
         """Is set once the model is loaded. Other threads may only read what it says about the model."""
 
     def run(self) -> None:
-        """Serves until it is interrupted. If it fails, every socket is told why first."""
+        """Serves until it is interrupted. If it fails, every client is told why first."""
         try:
             engine = self.engine = self._load(self._report)
             self._announce(engine.readiness(), engine.hello)
@@ -161,6 +164,9 @@ class Worker:
             for client in self._clients.copy():
                 client.send(Error(message=message))
             raise
+        finally:
+            for client in self._clients.copy():
+                client.hear_of_shutdown()
 
     def wake(self) -> None:
         self._wake.set()

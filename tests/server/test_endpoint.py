@@ -132,6 +132,7 @@ def test_neutral_values_change_nothing(served):
         ({"messages": [{"role": "wizard", "content": "a"}]}, 400, "messages", "wizard"),
         ({"messages": [{"role": "user", "content": [IMAGE]}]}, 400, "messages", "an image in message 0"),
         ({"messages": conversation("~" * CONTEXT)}, 400, "messages", "context_length_exceeded"),
+        ({"messages": conversation("~" * 2**20)}, 400, "messages", "context_length_exceeded"),
         ({"model": "gpt-4o"}, 404, "model", "model_not_found"),
     ],
 )

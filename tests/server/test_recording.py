@@ -6,6 +6,7 @@ import gc
 import json
 import os
 
+import openai
 import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
@@ -127,7 +128,9 @@ def test_stopping_keeps_a_running_turn_and_a_restart_overwrites_nothing(tmp_path
     for _ in range(2):
         with serving(usual_engine(), tmp_path) as served:
             stream = served.create("A", stream=True)
-            next(stream), next(stream)
+            served.worker.is_over = True
+            with pytest.raises(openai.APIError, match="test is over"):
+                list(stream)
     assert trees(tmp_path) == [[("A", None)]] * 2
 
 

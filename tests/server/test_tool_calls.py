@@ -137,7 +137,7 @@ PIECES += [ANALYSIS, "<|channel|>final<|message|>", " to=functions.f<|message|>{
 
 @given(
     pieces=st.lists(st.sampled_from(PIECES), max_size=7),
-    stops=st.lists(st.sampled_from(["ab", "aab.", "\n\n", "b", "><", " <"]), max_size=2),
+    stops=st.lists(st.sampled_from(["ab", "aab.", "\n ", "b", "><", " <"]), max_size=2),
     lead_in=st.sampled_from(["", "<think>\n"]),
     sign=st.sampled_from(["<tool_call>", "<|call|>", "ipython<|end_header_id|>"]),
     is_complete=st.booleans(),
