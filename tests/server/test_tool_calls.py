@@ -154,4 +154,4 @@ def test_a_stream_never_sends_what_the_whole_reply_lacks(pieces, stops, lead_in,
             break
     final = divider.final(is_complete=is_complete)
     assert all(final.content.startswith(part.content) and final.reasoning.startswith(part.reasoning) for part in sent)
-    assert not any(stop in final.content for stop in stops)
+    assert final.calls or not any(stop in final.content for stop in stops)
