@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from sublens.common.errors import NotOneTokenError, SublensError
+from sublens.common.errors import SublensError
 from sublens.common.progress import Progress
 from sublens.protocol.events import Done, Error, Status, User
 from sublens.protocol.questions import Ask
@@ -128,10 +128,7 @@ class Client:
         """Is called when the worker has ended. A socket needs nothing, since the web server closes it."""
 
     def _refuse(self, request: Chat | Ask, cause: Exception) -> None:
-        error = Error(message=str(cause), ask=None if isinstance(request, Chat) else request.ask)
-        if isinstance(cause, NotOneTokenError):
-            error.word, error.choices = cause.word, cause.choices
-        self.send(error)
+        self.send(Error(message=str(cause), ask=None if isinstance(request, Chat) else request.ask))
 
     def _drop_idle_job(self) -> None:
         if self.idle_job is not None:
