@@ -168,5 +168,7 @@ def sweep_map(turn: RecordedTurn, sweep: Sweep) -> str:
     )
 
 
-def probability(p: float) -> str:
+def probability(p: float | None) -> str:
+    if p is None:  # A phrase has none.
+        return "-"
     return f"{p:.2f}" if p >= 0.01 else f"{p:.0e}" if p < 0.001 else f"{p:.3f}"

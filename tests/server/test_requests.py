@@ -28,7 +28,7 @@ def assert_parsed_or_refused(payload):
         understood = request.model_dump_json(exclude_unset=True)
         assert parse_request(understood) == request
         sent = json.loads(payload)
-        assert "novel" not in understood
+        assert "novel" not in request.model_dump_json(exclude={"tools"})  # A tool's schema may have any field.
         assert all(sent[field] == pytest.approx(value) for field, value in request if is_scalar(sent.get(field)))
 
 
