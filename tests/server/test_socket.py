@@ -53,7 +53,7 @@ REFUSED = [
     (chat("a", top_p=0), "top_p"),
     (chat("a", max_tokens=-5), "max_tokens"),
     (chat("a", seed=2**70), "seed"),
-    (chat("a", interventions=[{"op": "ablate", "word": "Valparaiso"}]), "one token"),
+    (chat("a", interventions=[{"op": "ablate", "word": "sea", "layers": [99]}]), "99"),
     (chat("x " * 600), "context holds 512"),
     (chat("x" * 600_000, "y", "z" * 600_000), "limit is 1,000,000"),
     (chat("x" * 5_000_000), "limit of 4 MB"),
