@@ -17,6 +17,7 @@ from typing import get_args
 import torch
 from cachetools import LRUCache
 from huggingface_hub import cached_assets_path
+from torch.nn.functional import normalize
 
 from sublens.backends.upcasting import linear, transposed_linear
 from sublens.common.errors import SublensError
@@ -42,6 +43,26 @@ _SHRINKAGE = 0.3  # Of the mean variance. There are fewer samples than dimension
 _TYPICAL_WORDS = 256
 
 
+class Whitener:
+    """Divides directions by the covariance of some samples, so that what any text varies in counts for little."""
+
+    def __init__(self, centred: torch.Tensor) -> None:
+        self._samples = centred
+        self.nbytes = centred.nbytes + 4 * len(centred) ** 2
+
+    def __call__(self, rows: torch.Tensor) -> torch.Tensor:
+        """Takes [count, d_model]. Their scale is lost."""
+        weights = torch.cholesky_solve(linear(rows, self._samples).T.cpu(), self._factor).T.contiguous()
+        return rows - transposed_linear(weights.to(rows.device), self._samples)
+
+    @cached_property
+    def _factor(self) -> torch.Tensor:
+        """By Woodbury's identity, the samples' products with each other stand in for the larger covariance."""
+        products = linear(self._samples.float(), self._samples).cpu()
+        products.diagonal().add_(_SHRINKAGE * products.trace() / self._samples.shape[1] + 1e-12)
+        return torch.linalg.cholesky(products)
+
+
 class LayerBackground:
     """Holds unrelated text as one lens gives it to the head at one layer. Rows are [concepts, d_model] of a head."""
 
@@ -49,30 +70,15 @@ class LayerBackground:
         self.mean = normed.mean(dim=0)
         centred = (normed - self.mean).half()
         self._samples = torch.cat([centred[~is_held_out], centred[is_held_out]])
-        self._fitted, self._held_out = self._samples.tensor_split([int((~is_held_out).sum())])
-        self._typical_rows = typical_rows
-        self.nbytes = self._samples.nbytes + 4 * len(self._fitted) ** 2
+        fitted, self._held_out = self._samples.tensor_split([int((~is_held_out).sum())])
+        self.whiten = Whitener(fitted)
+        self.typical = torch.stack([(typical_rows @ self.mean).median(), self.spread(typical_rows).median()])
+        """The mean and the standard deviation of an ordinary word's centred logit, [2]."""
+        self.nbytes = self._held_out.nbytes + self.whiten.nbytes
 
     def spread(self, rows: torch.Tensor, *, held_out: bool = False) -> torch.Tensor:
         """Returns each row's standard deviation. One that `whiten` gave is judged on texts that it has not seen."""
         return linear(rows, self._held_out if held_out else self._samples).square().mean(dim=-1).sqrt().clamp(min=1e-12)
-
-    def whiten(self, rows: torch.Tensor) -> torch.Tensor:
-        """Divides rows by the covariance, so that what any text varies in counts for little. Their scale is lost."""
-        weights = torch.cholesky_solve(linear(rows, self._fitted).T.cpu(), self._factor).T.contiguous()
-        return rows - transposed_linear(weights.to(rows.device), self._fitted)
-
-    @cached_property
-    def typical(self) -> torch.Tensor:
-        """The mean and the standard deviation of an ordinary word's centred logit, [2]."""
-        return torch.stack([(self._typical_rows @ self.mean).median(), self.spread(self._typical_rows).median()])
-
-    @cached_property
-    def _factor(self) -> torch.Tensor:
-        """By Woodbury's identity, the samples' products with each other stand in for the larger covariance."""
-        products = linear(self._fitted.float(), self._fitted).cpu()
-        products.diagonal().add_(_SHRINKAGE * products.trace() / self._fitted.shape[1] + 1e-12)
-        return torch.linalg.cholesky(products)
 
 
 class Background:
@@ -88,6 +94,7 @@ class Background:
         self._tables: dict[str, Tensors] = {}
         self._words: dict[tuple[object, ...], WordBackground] = {}
         self._layers: LRUCache[str, LayerBackground] = LRUCache(_KEPT_BYTES, lambda layer: layer.nbytes)
+        self._streams: LRUCache[int, tuple[torch.Tensor, Whitener]] = LRUCache(_KEPT_BYTES, lambda both: both[1].nbytes)
 
     def learn(self, readout: Readout) -> Task[None]:
         """Runs the texts through the model, and reads each of the readout's layers in full, unless that is cached."""
@@ -126,9 +133,18 @@ class Background:
             typical = torch.tensor(ids[:: len(ids) // _TYPICAL_WORDS + 1]).to(self._model.device)
             is_held_out = (self._texts["texts"] % 2 == 1).to(self._model.device)
             found = LayerBackground(self._normed(readout, layer), is_held_out, self._unembedding.centred_rows(typical))
-            with suppress(ValueError):  # It is larger than the whole cache.
-                self._layers[key] = found
+            self._layers[key] = found
         return found
+
+    def set_apart(self, changes: torch.Tensor, layer: int) -> torch.Tensor:
+        """Turns changes [count, d_model] of a block's output into directions along which unrelated text lies near 0."""
+        if layer not in self._streams:
+            residuals = self._texts["residuals"][layer][self._texts["texts"] % 2 == 0].float()
+            mean = residuals.mean(dim=0)
+            self._streams[layer] = normalize(mean, dim=0), Whitener((residuals - mean).bfloat16())
+        usual, whiten = self._streams[layer]
+        directions = whiten(changes)
+        return directions - (directions @ usual)[:, None] * usual
 
     def texts_at(self, layers: list[int]) -> list[torch.Tensor]:
         """Returns each unrelated text's residuals [tokens, layers, d_model]. Phrases are whitened on the even ones."""

@@ -71,7 +71,7 @@ class Watchlist:
         self._phrase_rows = self._means.new_zeros(len(layers), model.d_model, 0)
         self._typical = self._means.new_zeros(2, len(layers), 1)
         if phrases:
-            states = torch.stack([concepts.phrases.state(phrase).mean(dim=0)[readout.layers] for phrase in phrases])
+            states = torch.stack([concepts.phrases.state(phrase)[readout.layers] for phrase in phrases])
             seen = unembedding.scaled(readout.transport(states.to(model.device)).float())
             rows = [layer.whiten(seen[:, index]) for index, layer in enumerate(layers)]
             rows = [own.T / layer.spread(own, held_out=True) for own, layer in zip(rows, layers, strict=True)]

@@ -176,11 +176,9 @@ class Editor:
             return _Side("vector", directions[:, None], False)
         ids = {member: variants.one_token(member) for member in members_of(concept)}
         names = ["".join(variants.visible(variants.split(one) if id_ is None else [id_])) for one, id_ in ids.items()]
-        members = [self._of_phrase(one) if id_ is None else self.directions.of_token(id_) for one, id_ in ids.items()]
-        return _Side(" ".join(names), torch.stack(members, dim=1), None not in ids.values())
-
-    def _of_phrase(self, phrase: str) -> torch.Tensor:
-        return self._concepts.phrases.state(phrase).mean(dim=0)
+        phrases = self._concepts.phrases.directions([one for one, id_ in ids.items() if id_ is None])
+        members = [phrases[one] if id_ is None else self.directions.of_token(id_) for one, id_ in ids.items()]
+        return _Side(" ".join(names), torch.stack(members, dim=1), not phrases)
 
     def _mix(self, edit: Intervention, positions: range) -> EmbeddingMix:
         variants, ids = self._concepts.variants, []
