@@ -3,6 +3,7 @@
 import math
 
 from sublens.protocol.answers import AnswerEffect, LossIncrease, Verdict
+from sublens.protocol.concepts import name_of
 from sublens.protocol.wording import describe_share
 
 _DAMAGE_NATS = 0.3
@@ -72,7 +73,7 @@ def _change(answer: AnswerEffect) -> float:
 
 
 def _describe(answer: AnswerEffect) -> str:
-    word = answer.spelling.word.lstrip("␣") or answer.spelling.word
+    word = name_of(answer.spelling.word).lstrip("␣") or answer.spelling.word
     return f'"{word}" goes from {describe_share(answer.clean)} to {describe_share(answer.edited)}'
 
 

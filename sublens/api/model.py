@@ -14,7 +14,7 @@ from sublens.analysis.batch.job import Job
 from sublens.analysis.batch.prompts import Prompt, prompt_of, words_in
 from sublens.analysis.batch.summary import SUMMARY, summary_rows
 from sublens.api.session import Readable, Session, Turn
-from sublens.api.settings import Place, TurnSettings, word_list
+from sublens.api.settings import Concepts, Place, TurnSettings, word_list
 from sublens.api.tables import data_frame, records_of
 from sublens.api.tensors import ModelTensors
 from sublens.common.errors import SublensError
@@ -90,7 +90,7 @@ class LensedModel(ModelTensors):
         last: bool = False,
         skip_opening: bool = False,
         at: Place | None = None,
-        watch: str | Iterable[str] = (),
+        watch: Concepts = (),
         words: int = 5,
         controls: int = 5,
     ) -> "DataFrame":

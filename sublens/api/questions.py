@@ -60,7 +60,13 @@ class Questions:
             raise SublensError("No word was watched in this turn. Name some.")
         question, layers, steps = self._through_lens(AskWatch, view, words=[])
         tracks = self._turn.tracks()
-        missing = [w for w in words if not tracks.get((question.lens, layers, w), {}).keys() >= set(steps)]
+
+        def is_recorded(word: str) -> bool:
+            found = tracks.get((question.lens, layers, word), {})
+            # An older session has no scores, and only the first token of a phrase. A model can do better.
+            return all(step in found and (found[step].score or not self._has_model) for step in steps)
+
+        missing = [word for word in words if not is_recorded(word)]
         for first in range(0, len(missing), MAX_WATCHED_WORDS):
             self._ask(question.model_copy(update={"words": missing[first : first + MAX_WATCHED_WORDS]}))
         tracks = self._turn.tracks() if missing else tracks

@@ -34,7 +34,7 @@ from sublens.protocol.exporting import check_destination, check_replaceable, exp
 from sublens.protocol.files import read_session
 from sublens.protocol.page import session_html
 from sublens.protocol.questions import Ask, AskTerrain, Source
-from sublens.protocol.record import Record
+from sublens.protocol.record import LensName, Record
 from sublens.protocol.requests import Chat
 from sublens.protocol.tables import TABLES, TableName
 from sublens.protocol.transcript_files import read_conversation
@@ -66,6 +66,8 @@ class EventSource(Protocol):
     def events(self, request: Chat | Ask) -> Iterator[Record]: ...
 
     def residuals(self, name: str, source: Source, layers: list[int]) -> "Tensor": ...
+
+    def lens_logits(self, residuals: "Tensor", layer: int, *, lens: LensName = "main") -> "Tensor": ...
 
 
 class Turn(TurnTables):
@@ -144,6 +146,13 @@ class Turn(TurnTables):
         parent = self.recorded if len(kept) == len(self.messages) else None
         settings = following_settings(self.recorded) | settings
         return self.session.run(request_for(kept + added, settings, raw=False, parent=parent, written="reply"))
+
+    def lens_logits(self, layers: Iterable[int], *, lens: LensName = "main") -> "Tensor":
+        """Returns what the lens reads in those layers at the turn's positions, as [positions, layers, vocabulary]."""
+        import torch
+
+        model, states = self.session.needed_model(), self.residuals(listed := list(layers)).unbind(dim=1)
+        return torch.stack([model.lens_logits(*pair, lens=lens) for pair in zip(states, listed, strict=True)], dim=1)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Turn) and other.recorded is self.recorded

@@ -8,11 +8,13 @@ from sublens.cli.terminal import show
 from sublens.lens.table import table
 from sublens.protocol.answers import Effect, Sweep
 from sublens.protocol.comparison import gained_and_lost, parting
+from sublens.protocol.concepts import name_of
 from sublens.protocol.events import Frame
+from sublens.protocol.highlights import STRIP, is_background, unspoken_in, weight_of
 from sublens.protocol.mentions import mentions_in
 from sublens.protocol.record import Thought
 from sublens.protocol.turns import RecordedTurn, token_of
-from sublens.protocol.wording import describe_edits, describe_split, describe_tracked
+from sublens.protocol.wording import describe_edits, describe_tracked
 
 _CHANGED_WORDS = 6
 _QUOTED_CHARACTERS = 30
@@ -21,6 +23,16 @@ _QUOTED_CHARACTERS = 30
 def report_ledger(turn: Turn, words: int, *, with_template: bool) -> None:
     show("\nUnder the edit:" if turn.edits else "")
     show(ledger(turn.recorded, words, with_template=with_template))
+
+
+def report_unspoken(turn: Turn) -> None:
+    """Prints the words of the page's Unspoken strip, and where each is most telling."""
+    tokens = turn.recorded.tokens()
+    found = [
+        f"{one.word} (score {one.score:.1f} at {one.pos} {tokens[one.pos]!r}, layer {one.layer})"
+        for one in unspoken_in(turn.recorded)[:STRIP]
+    ]
+    show("\n" + _labelled("Unspoken", "\n".join(found) or "no word stands out from the background"))
 
 
 def report_watched(turn: Turn, label: str | None) -> None:
@@ -63,8 +75,8 @@ def ledger(turn: RecordedTurn, words: int, *, with_template: bool) -> str:
     has_given_tokens = bool(turn.written or turn.user.reply_start)
 
     def entry(thought: Thought) -> str:
-        layer = max(thought.prof, key=lambda reading: reading[1])[0]
-        return f"{thought.w}{'*' * (not mentions.holds(thought.w, turn.vocabulary))} {probability(thought.p)} @{layer}"
+        mark = "~" if is_background(thought) else "*" * (not mentions.holds(thought.w, turn.vocabulary))
+        return f"{thought.w}{mark} {probability(thought.p)} @{thought.layer}"
 
     def line(step: int, frame: Frame) -> list[str]:
         best = [turn.peak(tuple(turn.hello.layers), {step: (frame.watch or {})[word]}) for word in watched]
@@ -74,14 +86,21 @@ def ledger(turn: RecordedTurn, words: int, *, with_template: bool) -> str:
             repr(token_of(frame)) if frame.bytes is None or token_of(frame) else f"<{frame.bytes}>",
             *["" if frame.logprob is None else probability(math.exp(frame.logprob))] * has_given_tokens,
             *(f"#{peak.best_rank} @{peak.best_layer}" for peak in best),
-            ", ".join(map(entry, frame.thoughts[:words])),
+            ", ".join(map(entry, sorted(frame.thoughts, key=weight_of, reverse=True)[:words])),
         ]
 
     first = 0 if with_template else next((step for step, frame in enumerate(turn.frames) if not frame.template), 0)
-    header = ["pos", "message" if turn.written else "", "token", *["p"] * has_given_tokens, *watched, "strongest words"]
+    header = [
+        "pos",
+        "message" if turn.written else "",
+        "token",
+        *["p"] * has_given_tokens,
+        *map(name_of, watched),
+        "strongest words",
+    ]
     lines = table([header, *starmap(line, list(enumerate(turn.frames))[first:])])
     legend = "   # best rank" * bool(watched) + "   p the model's probability of this token" * has_given_tokens
-    return f"{lines}\n@ layer   * in neither the prompt nor the reply{legend}"
+    return f"{lines}\n@ layer   * in neither the prompt nor the reply   ~ background, shown for any text{legend}"
 
 
 def _activity(frame: Frame) -> str:
@@ -105,7 +124,7 @@ def peaks(turn: RecordedTurn) -> str:
     """Returns a line for each watched word and lens, with its peak from the start of the message on."""
     tokens = turn.tokens()
     spellings = turn.spellings()
-    rows = [["watched", "lens", "best rank", "layer", "token", "best p", "ignites at layer", "tracked"]]
+    rows = [["watched", "lens", "best rank", "layer", "token", "best p", "score", "ignites at layer", "tracked"]]
     for (lens, layers, word), tracks in sorted(
         turn.tracks().items(), key=lambda item: list(spellings).index(item[0][2])
     ):
@@ -113,9 +132,12 @@ def peaks(turn: RecordedTurn) -> str:
         name = turn.hello.lens.kind if lens == "main" and turn.hello.lens else lens
         place = [str(peak.best_layer), f"{peak.best_pos} {tokens[peak.best_pos]!r}"]
         ignition = "never" if peak.ignition_layer is None else str(peak.ignition_layer)
-        tracked = describe_tracked(spellings[word])
-        rows.append([word, name, str(peak.best_rank), *place, probability(peak.best_p), ignition, tracked])
-    return "\n".join([table(rows), *filter(None, map(describe_split, spellings.values()))])
+        members = tracks[turn.steps()[peak.best_pos]].member
+        best = members and spellings[word].member(members[layers.index(peak.best_layer)])
+        tracked = f"best member: {best}" if best else describe_tracked(spellings[word])
+        heights = ["-" if peak.best_p is None else probability(peak.best_p), f"{peak.score:.1f}"]
+        rows.append([name_of(word), name, str(peak.best_rank), *place, *heights, ignition, tracked])
+    return table(rows)
 
 
 def reply(turn: RecordedTurn, label: str) -> str:
@@ -149,7 +171,7 @@ def effect_table(turn: RecordedTurn, effect: Effect) -> str:
     rows = [["answer", "clean", "edited", f"{len(effect.controls)} random edits of equal norm"]]
     for answer in effect.answers:
         spread = f"{probability(min(answer.controls))} to {probability(max(answer.controls))}"
-        rows.append([answer.spelling.word, probability(answer.clean), probability(answer.edited), spread])
+        rows.append([name_of(answer.spelling.word), probability(answer.clean), probability(answer.edited), spread])
     loss = f"Loss on unrelated text: {effect.damage.clean:.2f} clean, {effect.damage.edited:.2f} edited (nats a token)"
     before = "".join(token_of(frame) for frame in turn.frames if (frame.pos or 0) <= effect.pos)[-_QUOTED_CHARACTERS:]
     title = f"Probability of the token after position {effect.pos}, with every run reading ...{before!r}:"

@@ -4,18 +4,18 @@ import os
 import re
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal, cast
 
 from typer import Argument, Option
 
-from sublens.cli.options import Controls, Overwrite, Raw, System, Watch, loaded_files, with_shared_flags
+from sublens.cli.options import PLACES, Controls, Overwrite, Raw, System, Watch, loaded_files, with_shared_flags
 from sublens.cli.terminal import show
 from sublens.common.errors import SublensError
 from sublens.common.options import Options
 
 if TYPE_CHECKING:
     from sublens.api.session import Session
-    from sublens.api.settings import TurnSettings
+    from sublens.api.settings import Scope, TurnSettings
     from sublens.protocol.requests import Chat
     from sublens.protocol.transcripts import Conversation
 
@@ -46,11 +46,20 @@ def run(
     template: Annotated[bool, Option("--template", help="List the tokens before the message too.")] = False,
     grid: Annotated[bool, Option("--grid", help="Record each layer's top ten in --out.")] = False,
     terrain: Annotated[bool, Option("--terrain", help="Add the model's map of words to --out.")] = False,
+    why: Annotated[bool, Option("--why", help="Say which words caused the reply's first token.")] = False,
+    why_after: Annotated[
+        str | None,
+        Option(metavar="PLACE", help="Do that for the token after this place, such as 41 or 'reply > it is'."),
+    ] = None,
     swap: Annotated[list[str] | None, Option(metavar="WORD:WORD", help="Rerun with one word for another.")] = None,
     steer: Annotated[list[str] | None, Option(metavar="WORD", help="Rerun with this word added.")] = None,
     ablate: Annotated[list[str] | None, Option(metavar="WORD", help="Rerun with this word taken out.")] = None,
+    ablate_top: Annotated[
+        int | None, Option(metavar="K", help="Rerun without the K strongest lens directions at each token and layer.")
+    ] = None,
     strength: Annotated[float | None, Option(help="The edits' strength. Default: each kind's own.")] = None,
     edit_layers: Annotated[str | None, Option(help="Such as 12-28 or 20,24. Default: the workspace band.")] = None,
+    edit_at: Annotated[str | None, Option(metavar="PLACE", help=f"Where to edit: {PLACES}")] = None,
     from_pos: Annotated[int | None, Option(help="The first position to edit. Default: 1.")] = None,
     to_pos: Annotated[int | None, Option(help="The last position to edit. Default: no end.")] = None,
     both_ways: Annotated[bool, Option("--both-ways", help="Also turn a swap's second word into its first.")] = False,
@@ -65,21 +74,33 @@ def run(
     """Run one turn or read a written conversation, and print its ledger or write its session."""
     from sublens.analysis.batch.prompts import edits_in, words_in
     from sublens.api.model import start_model
+    from sublens.api.settings import ablate as ablation
     from sublens.cli import ledger
+    from sublens.cli.why import report_why
     from sublens.protocol.checks import checked, checked_words
     from sublens.protocol.exporting import check_destination, check_replaceable
     from sublens.protocol.places import layers_in
     from sublens.protocol.questions import AskEffect
 
-    scope = {"strength": strength, "layers": layers_in(edit_layers), "from_pos": from_pos, "to_pos": to_pos}
+    scope = {
+        "strength": strength,
+        "layers": layers_in(edit_layers),
+        "at": edit_at,
+        "from_pos": from_pos,
+        "to_pos": to_pos,
+    }
     edits = edits_in(
         {"swap": swap, "steer": steer, "ablate": ablate, "interventions": interventions},
         scope | {"both_ways": both_ways or None},
     )
+    if ablate_top is not None:
+        edits.append(ablation(top=ablate_top, **cast("Scope", scope)))
     if both_ways and not swap:
         raise SublensError("--both-ways needs --swap.")
-    if not (swap or steer or ablate) and any(value is not None for value in scope.values()):
-        raise SublensError("--strength, --edit-layers, --from-pos and --to-pos need --swap, --steer or --ablate.")
+    if not (swap or steer or ablate or ablate_top) and any(value is not None for value in scope.values()):
+        raise SublensError(
+            "--strength, --edit-layers, --edit-at, --from-pos and --to-pos need --swap, --steer or --ablate."
+        )
     if not edits and (answer or sweep):
         raise SublensError("--answer and --sweep measure an edit. Add --swap, --steer or --ablate.")
     if sweep and not (answer or controls):
@@ -123,6 +144,7 @@ def run(
         show(ledger.heading(clean.recorded))
         if not out:
             ledger.report_ledger(edited or clean, words, with_template=template)
+        ledger.report_unspoken(edited or clean)
         if settings["watch"]:
             ledger.report_watched(clean, "Clean" if edited else None)
             if edited:
@@ -131,6 +153,8 @@ def run(
             ledger.report_edit(clean, edited, answers, controls, sweep=sweep)
         elif prefill or (max_tokens != 0 and clean_request.written != "read"):
             show("\n" + ledger.reply(clean.recorded, "Reply"))
+        if why or why_after:
+            report_why(edited or clean, why_after)
         if terrain:
             session.add_terrain()
     finally:  # Also after Ctrl+C or a failure, so that what was computed is kept.

@@ -15,7 +15,7 @@ _LEGEND = (
 )
 
 
-def report_why(turn: Turn, pos: int | None) -> None:
+def report_why(turn: Turn, pos: str | None) -> None:
     """Asks why the token after `pos` was said, which by default is the reply's first, and prints the answer."""
     show("\n" + why_table(turn.recorded, turn.questions.why(pos)))
 

@@ -6,6 +6,7 @@ import torch
 from sublens.analysis.rereading import BinnedDistributions
 from sublens.common.errors import SublensError
 from sublens.engine import activations
+from sublens.engine.concepts import Watchlist
 from sublens.lens.concepts import best_and_rank
 from sublens.protocol.questions import AskRead, AskWatch
 from sublens.protocol.requests import Chat
@@ -65,13 +66,19 @@ def test_a_turn_that_is_gone_is_computed_again_from_its_ids(family, rig, tiny_fo
 @pytest.mark.parametrize("spread", [1e-3, 1, 100])
 def test_binned_distributions_give_the_ranks_of_whole_ones(family, spread, tiny_folder):
     """A small spread crowds the vocabulary into a few bins, and a large one pushes most of it past the last."""
-    model = tiny_engine(tiny_folder(family)).model
+    engine = tiny_engine(tiny_folder(family))
+    model, tokens = engine.model, [f"⟨{engine.vocabulary.visible(id_)}⟩" for id_ in range(256, 500)]
+    watchlist = Watchlist(
+        engine.concepts, [*tokens, "water", "New York", "some={Rome, a cat}"], engine.readout.only([1])
+    )
     model.norm.weight *= spread
-    cells, ids = torch.randn(30, 32, generator=torch.Generator().manual_seed(0)), torch.arange(510).view(-1, 2)
-    logits = model.logits(cells)
-    log_p, ranks = BinnedDistributions.of(model, cells).measure(model, ids)
-    assert torch.equal(ranks, best_and_rank(logits, ids)[1])
-    torch.testing.assert_close(log_p, best_and_rank(logits.log_softmax(dim=-1), ids)[0], atol=1e-4, rtol=1e-5)
+    cells = torch.randn(30, 32, generator=torch.Generator().manual_seed(0))
+    projected, logits = watchlist.project(cells[:, None])[:, 0], model.logits(cells)
+    found = BinnedDistributions.of(model, cells).measure(model, watchlist, projected)
+    assert torch.equal(found[:, :-2, 1].long(), best_and_rank(logits, watchlist.ids[:-1])[1])
+    whole = watchlist.measure(logits.log_softmax(dim=-1), projected)
+    torch.testing.assert_close(found[..., 0], whole[..., 0], atol=1e-4, rtol=1e-5)
+    assert (found[:, -2:, 1] - whole[:, -2:, 1]).abs().max() <= 1
 
 
 def test_another_word_needs_no_product_with_the_head(rig):
@@ -139,14 +146,12 @@ def test_a_second_lens_reads_at_its_own_layers(tiny_folder, tmp_path):
     assert_tracks(found, [1], Definition(tiny_options(tiny_folder(), lens=str(sparse))), events)
 
 
-def test_a_word_of_several_tokens_says_how_it_splits_and_what_is_tracked(rig):
+def test_a_concept_says_which_tokens_stand_for_it(rig):
     engine, _ = rig()
-    words = ["paris", "Parisian", "12345", "␣Paris", "\n", "蜘蛛"]
-    found = run(engine, chat("a", watch=words))[0]["spellings"]
+    found = run(engine, chat("a", watch=["paris", "␣Paris", "\n", "Parisian", "12345", "蜘蛛"]))[0]["spellings"]
     assert found[0] == {"word": "paris", "tracked": ["␣Paris"]}
-    assert (found[1]["tracked"], "".join(found[1]["split"])) == (["␣Paris"], "␣Parisian")
-    assert found[2]["tracked"][0].strip("␣")[0] == "1"
-    assert [spelling["tracked"] for spelling in found[3:]] == [["␣Paris"], ["↵"], ["<0xE8>"]]
+    assert [spelling["tracked"] for spelling in found[1:]] == [["␣Paris"], ["↵"], [], [], []]
+    assert ["".join(spelling["phrase"])[:12] for spelling in found[3:]] == ["␣Parisian", "␣12345", "<0xE8><0x9C>"]
 
 
 def test_other_vocabularies_show_numbers_and_other_scripts(tmp_path):
@@ -165,7 +170,7 @@ def test_other_vocabularies_show_numbers_and_other_scripts(tmp_path):
     words = ["蜘蛛", "7", "\n", "<unk>"]
     edits = [{"op": "ablate", "word": word} for word in words]
     opening = run(engine, chat("a", watch=[*words, "\n\n"], interventions=edits))[0]
-    assert [spelling["tracked"] for spelling in opening["spellings"]] == [["蜘蛛"], ["7"], ["↵"], ["<unk>"], ["↵"]]
+    assert [spelling["tracked"] for spelling in opening["spellings"]] == [["蜘蛛"], ["7"], ["↵"], ["<unk>"], []]
     assert [edit["tokens"] for edit in opening["settings"]["interventions"]] == [["蜘蛛"], ["7"], ["↵"], ["<unk>"]]
 
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from sublens.analysis.verdict import judge
-from sublens.common.errors import NotOneTokenError, SublensError
+from sublens.common.errors import SublensError
 from sublens.engine.runner import Row
 from sublens.engine.sequence import Sequence
 from sublens.lens.passages import read_passages
@@ -104,21 +104,6 @@ def test_defaults_are_filled_in_and_recorded(rig):
     }
     assert opening["settings"]["interventions"] == [{"op": "swap", "word": "france", "to": "Water"} | expected]
     assert (opening["baseline"], "notes" in opening) == ("b", False)
-
-
-def test_a_word_that_is_not_one_token_is_explained_with_choices(rig):
-    engine, _ = rig()
-    with pytest.raises(NotOneTokenError, match=r"␣Paris \| ") as refusal:
-        run(engine, chat("a", interventions=[ABLATE | {"word": "Parisian"}]))
-    assert refusal.value.choices[0] == "Paris"
-    for choice in refusal.value.choices:
-        assert run(engine, chat("a", interventions=[ABLATE | {"word": choice}]))[-1]["type"] == "done"
-
-
-def test_a_number_of_several_tokens_is_offered_its_own_digits(rig):
-    with pytest.raises(NotOneTokenError) as refusal:
-        run(rig()[0], chat("a", interventions=[ABLATE | {"word": "987"}]))
-    assert refusal.value.choices[:3] == ["9", "8", "7"]
 
 
 def test_a_lens_with_few_layers_says_what_that_limits(tmp_path):

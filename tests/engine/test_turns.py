@@ -104,6 +104,6 @@ def test_a_template_that_crashes_refuses_the_request_and_no_more(tmp_path):
 
 
 def test_running_out_of_memory_at_start_up_is_one_message(tiny_folder, monkeypatch):
-    monkeypatch.setattr(Readout, "logits", lambda *_: torch.empty(2**60, dtype=torch.uint8))
+    monkeypatch.setattr(Readout, "transport", lambda *_: torch.empty(2**60, dtype=torch.uint8))
     with pytest.raises(SublensError, match="Not enough memory"):
         tiny_engine(tiny_folder())

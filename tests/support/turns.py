@@ -64,7 +64,7 @@ def assert_same_frames(found, expected):
     for ours, theirs in zip(frames(found), frames(expected), strict=True):
         approximate = dict.fromkeys(["thoughts", "tokens", "watch", "logprob"])
         assert ours | approximate == theirs | approximate
-        assert ours.get("logprob") == pytest.approx(theirs.get("logprob"), rel=1e-3)
+        assert ours.get("logprob", 0) == pytest.approx(theirs.get("logprob", 0), rel=1e-3)
         assert ours.get("watch", {}).keys() == theirs.get("watch", {}).keys()
         for word, track in theirs.get("watch", {}).items():
             close = {"p": pytest.approx(track["p"], rel=1e-4), "score": pytest.approx(track["score"], abs=2e-3)}
