@@ -17,7 +17,6 @@ import typer
 
 from sublens.api.startup import start
 from sublens.cli.options import with_shared_flags
-from sublens.common.errors import NotOneTokenError
 from sublens.common.options import Options
 from sublens.engine.engine import Engine
 from sublens.protocol.answers import Effect
@@ -113,12 +112,10 @@ def _run(engine: Engine, trial: Trial) -> Outcome | None:
     def says(top: Top, answer: str) -> bool:
         return top[0][0] in engine.concepts.spell(answer).tracked
 
-    if not says(_unedited(engine, trial.prompt), trial.answer):
+    is_one_token = all(map(engine.variants.of, (trial.word, trial.to, trial.new_answer)))
+    if not is_one_token or not says(_unedited(engine, trial.prompt), trial.answer):
         return None
-    try:
-        effect, exchange = (_effect(engine, trial, both_ways) for both_ways in (False, True))
-    except NotOneTokenError:
-        return None
+    effect, exchange = (_effect(engine, trial, both_ways) for both_ways in (False, True))
     swapped, both_ways, *controls = (
         says(top, trial.new_answer) for top in (effect.edited, exchange.edited, *effect.controls)
     )

@@ -30,7 +30,7 @@ from sublens.common.errors import SublensError
 from sublens.protocol.checks import checked
 from sublens.protocol.comparison import baseline_for_rerun, instrument_difference
 from sublens.protocol.events import Frame, Hello, Message, User
-from sublens.protocol.exporting import check_destination, check_replaceable, export_session
+from sublens.protocol.exporting import FIGURE_FORMS, check_destination, check_replaceable, export_session
 from sublens.protocol.files import read_session
 from sublens.protocol.page import session_html
 from sublens.protocol.questions import Ask, AskTerrain, Source
@@ -229,13 +229,19 @@ class Session:
     def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
         """Writes FILE.json as the session, FILE.html as a page that plays it from disk, or FILE.csv as its readings.
 
+        FILE.pdf, .svg or .png is a figure of its last turn.
         Without `overwrite`, an existing file is replaced only if it is an earlier output that is cheap to make again.
         """
         destination, events = Path(path).expanduser(), self.events
-        check_destination(destination)
+        check_destination(destination, (".json", ".html", ".csv", *FIGURE_FORMS))
+        if destination.suffix.lower() in FIGURE_FORMS:
+            from sublens.figures.saving import new_figure, save  # The figures are built on this module.
+            from sublens.figures.summary import overview
+
+            return save(overview(self, ax=new_figure()), destination, overwrite=overwrite)
         if not overwrite:
             check_replaceable(destination, events, option="overwrite=True")
-        export_session(events, destination)
+        return export_session(events, destination)
 
     def run(self, request: Chat) -> Turn:
         """Runs any request of the protocol as a turn of this session."""

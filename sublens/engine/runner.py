@@ -291,7 +291,7 @@ def _edit_hook(rows: list[Row], positions: torch.Tensor, cleans: dict[Row, Row])
             return outputs
         by_row = list(outputs.unbind())
         for i, layers, edit, index in edits:
-            if layer in layers:
+            if layer in layers and i < len(by_row):  # A row that joins further up has had its edits there.
                 given = rows[i].clean
                 clean = by_row[index] if index is not None else None if given is None else given[:, layer]
                 by_row[i] = edit(layer, by_row[i], clean)

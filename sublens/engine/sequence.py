@@ -6,9 +6,9 @@ from typing import Protocol
 
 import torch
 
+from sublens.common.prefixes import shared_length
 from sublens.model.adapter import Model
 from sublens.model.cache import KVCache
-from sublens.model.chat import shared_length
 
 _KEPT_CONVERSATIONS = 4  # Or as many as have run at once.
 _KEPT_TOKENS = 8192  # Over all idle conversations, less the length of the one that is starting.

@@ -10,7 +10,8 @@ import torch
 from sublens.backends.kernel import count_at_least
 from sublens.common.errors import SublensError
 from sublens.model.adapter import Model
-from sublens.model.vocabulary import Vocabulary, made_visible
+from sublens.model.vocabulary import Vocabulary
+from sublens.protocol.visible import made_visible
 
 UNSPACED_SCRIPT = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]")
 _WRITTEN_OUT = re.compile(r"[␣↵⇥]|<(0x|U\+|id )\w+>")  # As `Vocabulary.visible` writes them.

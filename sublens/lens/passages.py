@@ -16,8 +16,8 @@ import jinja2
 from transformers import PreTrainedTokenizerBase
 
 from sublens.common.errors import SublensError
+from sublens.common.prefixes import shared_length
 from sublens.model.tokenizer import opening_of
-from sublens.model.vocabulary import shared_length
 
 PASSAGE_TOKENS = 128
 FIRST_POSITION = 16

@@ -12,7 +12,6 @@ from sublens.model.replies import History
 from sublens.model.template import BREAK, ChatTemplate, any_of, as_plain_text, without_template
 from sublens.model.tokenizer import missing_opening, settle_thinking_switch
 from sublens.model.vocabulary import Vocabulary
-from sublens.model.vocabulary import shared_length as shared_length
 from sublens.protocol.places import PlacedToken
 from sublens.protocol.reasoning import THINK, join_prefill
 from sublens.protocol.requests import Chat

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from sublens.model.vocabulary import shared_length
+from sublens.common.prefixes import shared_length
 from sublens.protocol.events import Role
 
 EDGE = "\ufdd0\ufdd1\ufdd0"

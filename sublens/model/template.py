@@ -13,9 +13,10 @@ from jinja2 import TemplateError
 from transformers import PreTrainedTokenizerBase
 
 from sublens.common.errors import SublensError
+from sublens.common.prefixes import shared_length
 from sublens.model.layout import EDGE, Label, Layout, Span, find_marked, marked
 from sublens.model.simplifying import call_as_text, simplifications, simplified
-from sublens.model.vocabulary import Vocabulary, shared_length
+from sublens.model.vocabulary import Vocabulary
 from sublens.protocol.events import Message, Role, Tool, ToolCall
 from sublens.protocol.requests import Chat
 from sublens.protocol.transcripts import name_messages

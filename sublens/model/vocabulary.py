@@ -1,13 +1,12 @@
-"""Gives the text of each token, down to its bytes, and finds how far two texts or runs of tokens agree."""
+"""Gives the text of each token, down to its bytes."""
 
 import re
-from collections.abc import Sequence
 from functools import cached_property
 
 from transformers import PreTrainedTokenizerBase
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 
-from sublens.protocol.visible import made_visible as made_visible
+from sublens.protocol.visible import made_visible
 
 _BYTE_OF_CHARACTER = {character: byte for byte, character in bytes_to_unicode().items()}
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
@@ -73,8 +72,3 @@ class Vocabulary:
 
     def _decode(self, ids: list[int]) -> str:
         return self._backend.decode(ids, skip_special_tokens=False)
-
-
-def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
-    differences = (index for index, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
-    return next(differences, min(len(first), len(second)))

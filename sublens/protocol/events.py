@@ -246,10 +246,6 @@ class Error(Record):
     message: str
     ask: str | None = None
     """The question that this closes."""
-    word: str | None = None
-    """A word of an edit that is not one token."""
-    choices: list[str] | None = None
-    """The nearest words that are."""
 
 
 Event = Annotated[

@@ -491,14 +491,6 @@ export interface Error {
    * The question that this closes.
    */
   ask?: string | null;
-  /**
-   * A word of an edit that is not one token.
-   */
-  word?: string | null;
-  /**
-   * The nearest words that are.
-   */
-  choices?: string[] | null;
 }
 /**
  * Some of a turn's positions, read again. A long turn comes as several of these.

@@ -11,14 +11,15 @@ import torch
 
 from sublens.analysis.answers import longer_spellings
 from sublens.common.errors import SublensError
+from sublens.common.prefixes import shared_length
 from sublens.engine.continuations import Continuation, try_continuations
 from sublens.engine.engine import Engine
 from sublens.engine.sequence import Edit
 from sublens.engine.sources import prefill
 from sublens.lens.concepts import UNSPACED_SCRIPT, best_and_rank
-from sublens.model.vocabulary import made_visible, shared_length
 from sublens.protocol.concepts import members_of
 from sublens.protocol.record import rounded
+from sublens.protocol.visible import made_visible
 
 Result = TypeVar("Result")
 Judging = Generator[list[int], torch.Tensor, Result]

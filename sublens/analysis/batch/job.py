@@ -7,7 +7,7 @@ from functools import cached_property
 
 from sublens.analysis.batch.prompts import REFUSED_COLUMNS, Prompt, is_blank, setting_name
 from sublens.common.errors import SublensError
-from sublens.model.vocabulary import shared_length
+from sublens.common.prefixes import shared_length
 from sublens.protocol.checks import checked, checked_words
 from sublens.protocol.peaks import Peak
 from sublens.protocol.questions import AskEffect
