@@ -1,8 +1,6 @@
 """Answers `why` questions. It estimates each recorded word's part in one token, and then measures the strongest few."""
 
 from collections.abc import Iterator
-from contextlib import closing
-from typing import TypeVar
 
 from sublens.analysis.causes import RecordedWord, estimate_words
 from sublens.analysis.gradients import Gradients, Window, log_odds_gradients
@@ -10,7 +8,7 @@ from sublens.analysis.removals import Removals
 from sublens.engine.activations import PastTurn
 from sublens.engine.continuations import Continuation, try_continuations
 from sublens.engine.engine import Engine
-from sublens.engine.scheduler import Task
+from sublens.engine.scheduler import Task, share_of
 from sublens.engine.sequence import Sequence
 from sublens.engine.sources import prefill
 from sublens.engine.topk import to_host
@@ -19,29 +17,27 @@ from sublens.protocol.questions import AskWhy
 from sublens.protocol.record import VocabularyName, rounded
 from sublens.protocol.why import Cause, Why
 
-T = TypeVar("T")
-
 WINDOW = 96
 """The most positions whose words are weighed. It bounds a question's time and memory, however long the chat is."""
 UNCACHED_TOKENS = 256
 """The most tokens that the gradient sees on a model whose cache takes only one token at a time."""
-LISTED_WORDS = 40
+HELPING_WORDS, HINDERING_WORDS = 30, 10
+"""How many words are listed from each end of the ranking."""
 
 
 def explain(engine: Engine, ask: AskWhy, turn: PastTurn) -> Task[None]:
     """Yields a `why` event with the estimates, and that event again with the removals and then with their controls."""
     runner, ids = engine.runner, turn.source.ids
-    turn.stack.refuse_mix()
     pos = turn.position(turn.source.reply - 1 if ask.pos is None else ask.pos)
     span = _span_before(turn, pos)
     token, p = yield from _token_after(engine, turn, pos)
     with runner.pool.borrow_copy(ids[: span.start], turn.stack.edit) as start:
         yield from prefill(runner, start, ids[: span.start])
         window = yield from _window(engine, turn, start, span)
-        words = yield from _within(0, 0.25, _estimate(engine, turn, window, token, ask.vocabulary))
-        listed = sorted(words, key=lambda word: -abs(word.estimate))[:LISTED_WORDS]
+        words = yield from share_of(_estimate(engine, turn, window, token, ask.vocabulary), 0, 0.25)
         mentions = Mentions(_tokens(engine, ids[: pos + 1]), _tokens(engine, [token]))
-        causes = {word: _cause(engine, word, mentions, ask.vocabulary) for word in words if word in listed}
+        listed = words[:HELPING_WORDS] + words[HELPING_WORDS:][-HINDERING_WORDS:]
+        causes = {word: _cause(engine, word, mentions, ask.vocabulary) for word in listed}
         notes = list(_notes(engine, turn, span))
 
         def event() -> Why:
@@ -51,10 +47,10 @@ def explain(engine: Engine, ask: AskWhy, turn: PastTurn) -> Task[None]:
         yield event()
         if chosen := _worth_removing(causes, ask.removals):
             removals = Removals(engine, start, window, token, chosen)
-            for word, cost in zip(chosen, (yield from _within(0.25, 0.5, removals.of_words())), strict=True):
+            for word, cost in zip(chosen, (yield from share_of(removals.of_words(), 0.25, 0.5)), strict=True):
                 causes[word] = causes[word].model_copy(update={"measured": rounded(cost)})
             yield event()
-            for word, costs in zip(chosen, (yield from _within(0.5, 1, removals.of_controls())), strict=True):
+            for word, costs in zip(chosen, (yield from share_of(removals.of_controls(), 0.5, 1)), strict=True):
                 causes[word] = causes[word].model_copy(update={"random": [*map(rounded, costs)]})
             yield event()
 
@@ -68,9 +64,9 @@ def _span_before(turn: PastTurn, pos: int) -> range:
 def _token_after(engine: Engine, turn: PastTurn, pos: int) -> Task[tuple[int, float]]:
     """Returns the next token and its probability. After a turn's last token, that is the likeliest one."""
     residuals = yield from engine.activations.residuals(turn, range(pos, pos + 1), [engine.model.last_block])
-    (probabilities,) = to_host([engine.model.logits(residuals[0, 0]).softmax(dim=-1)])
-    (token,) = turn.source.ids[pos + 1 : pos + 2] or [int(probabilities.argmax())]
-    return token, rounded(float(probabilities[token]))
+    (logits,) = to_host([engine.model.logits(residuals[0, 0])])
+    (token,) = turn.source.ids[pos + 1 : pos + 2] or [int(logits.argmax())]
+    return token, float(logits.double().softmax(dim=-1)[token])
 
 
 def _window(engine: Engine, turn: PastTurn, start: Sequence, span: range) -> Task[Window]:
@@ -114,28 +110,17 @@ def _worth_removing(causes: dict[RecordedWord, Cause], count: int) -> list[Recor
 
 
 def _notes(engine: Engine, turn: PastTurn, span: range) -> Iterator[str]:
-    yield "Only the words that the lens shows are weighed. Much of what the model computes is not among them."
+    yield "Only words that the lens shows are weighed. Related words share part of an effect, so amounts do not add up."
     if span.start:
         yield f"Words before position {span.start} are not weighed, though the model reads that text."
     if engine.runner.chunk_tokens == 1 and span.stop > UNCACHED_TOKENS:
         yield f"On this model the estimates see only the last {UNCACHED_TOKENS} tokens. The removals see them all."
     if span.stop == len(turn.source.ids):
         yield "The turn ends at this position, so the token that is explained is the likeliest next one."
-    if turn.stack.needs_clean_run:
-        yield "The swap goes on setting its two words as it did, so it can undo part of a removal."
+    if turn.stack.edit:
+        yield "The turn's edits stay in force, and can undo part of a removal at a later layer."
 
 
 def _tokens(engine: Engine, ids: list[int]) -> list[Token]:
     vocabulary = engine.vocabulary
     return [Token(vocabulary.bytes_of(id_).decode(errors="ignore"), vocabulary.partial_bytes(id_)) for id_ in ids]
-
-
-def _within(first: float, last: float, task: Task[T]) -> Task[T]:
-    """Runs one stage of the answer, and reports its progress as lying between two shares of the whole."""
-    with closing(task):
-        while True:
-            try:
-                step = next(task)
-            except StopIteration as ending:
-                return ending.value
-            yield first + step * (last - first) if isinstance(step, float) else step

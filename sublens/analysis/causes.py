@@ -1,8 +1,7 @@
 """Estimates from one gradient what a token would lose if each word of the readout were removed from the stream.
 
 Removing a word from a cell takes `(h . v) v` from the block's output h, where v is the word's unit direction. To first
-order that costs `(h . v)(g . v)`, where g is the gradient there. What was removed at one layer is taken to be still
-missing at the layers above it, so a word that is only carried upward counts once.
+order that costs `(h . v)(g . v)`, where g is the gradient there. A word's estimate is the sum over its cells.
 """
 
 from collections import defaultdict
@@ -46,19 +45,14 @@ def estimate_words(
     words = yield from _recorded_words(engine, found.residuals, positions, vocabulary)
     residuals, gradients = to_host(list(found))
     ids = torch.tensor([word.id for word in words], dtype=torch.long)
-    removed: dict[tuple[RecordedWord, int], torch.Tensor] = defaultdict(lambda: torch.zeros(()))
     for index, layer in enumerate(engine.readout.layers):
         yield None
         places = {i: at for i, word in enumerate(words) if (at := [pos for pos, own in word.cells if own == layer])}
         directions = normalize(engine.editor.directions.at(layer, ids[list(places)]), dim=-1)
-        for (i, at), direction in zip(places.items(), directions, strict=True):
-            word = words[i]
-            word.directions[layer] = direction
-            for pos in at:
-                step = pos - positions.start
-                amount = (residuals[step, index] - removed[word, pos]) @ direction
-                removed[word, pos] = removed[word, pos] + amount * direction
-                word.cells[pos, layer] = float(amount * (gradients[step, index] @ direction))
+        costs = (directions @ residuals[:, index].T) * (directions @ gradients[:, index].T)
+        for (i, at), direction, by_position in zip(places.items(), directions, costs.tolist(), strict=True):
+            words[i].directions[layer] = direction
+            words[i].cells |= {(pos, layer): by_position[pos - positions.start] for pos in at}
     return sorted(words, key=lambda word: -word.estimate)
 
 

@@ -18,6 +18,7 @@ from sublens.common.errors import SublensError
 from sublens.engine.interventions import InterventionStack
 from sublens.engine.runner import Layers
 from sublens.engine.scheduler import Task
+from sublens.engine.sequence import EMBEDDING
 from sublens.model.adapter import Model
 from sublens.model.cache import KVCache, PassCache, Segment
 from sublens.model.device import is_out_of_memory
@@ -86,13 +87,12 @@ def _forward(model: Model, window: Window, lowest: int) -> tuple[dict[int, torch
     """Returns each block's output from `lowest` up, and the leaf of equal value that the next block was given."""
     outputs, leaves = {}, {}
     positions = torch.arange(window.start, window.start + len(window.ids)).to(model.device)
-    edit = window.stack.at(positions, window.clean)
+    clean = None if window.clean is None else window.clean.clone()  # Autograd cannot keep an inference tensor.
+    edit = window.stack.at(positions, clean)
 
     def cut(layer: int, residuals: torch.Tensor) -> torch.Tensor:
         if layer in window.stack.layers:
-            residuals = edit(layer, residuals[0], None if window.clean is None else window.clean[:, layer].clone())[
-                None
-            ]
+            residuals = edit(layer, residuals[0], None if clean is None else clean[:, layer])[None]
         if layer < lowest:
             return residuals
         outputs[layer], leaves[layer] = residuals, residuals.detach().requires_grad_()
@@ -100,6 +100,8 @@ def _forward(model: Model, window: Window, lowest: int) -> tuple[dict[int, torch
 
     cache, position_ids = _ReplayableCache(model, window.cache), positions - window.start + window.cache.length
     with ExitStack() as patches:
+        embedding = model.decoder.get_input_embeddings()
+        patches.enter_context(embedding.register_forward_hook(lambda _, __, output: cut(EMBEDDING, output)))
         for block in range(lowest + 1, model.n_blocks):
             patches.enter_context(_recomputed(model.blocks[block], partial(cache.restore, block)))
         model.residuals(

@@ -38,7 +38,7 @@ class Why(Record):
     token: str
     """The token that is explained, with its white space made visible."""
     p: float
-    """Its probability."""
+    """Its probability, which is not rounded, so that its log-odds follow from it."""
     causes: list[Cause]
     notes: list[str] | None = None
     """What the estimate leaves out, in plain words."""

@@ -14,6 +14,7 @@ from sublens.analysis import attribution
 from sublens.cli.why import report_why
 from sublens.common.errors import SublensError
 from sublens.protocol.exporting import export_session
+from sublens.protocol.mentions import stem_of
 from sublens.protocol.questions import AskWhy
 from sublens.protocol.requests import Chat
 from tests.model.test_adapters import save_adapter
@@ -48,16 +49,15 @@ class Plain:
         return (p / (1 - p)).log()
 
     def estimates(self, causes):
-        """Gives each cause's cells, with the amount that is left to remove at each and the estimate of its cost."""
+        """Gives each cause's cells, with the word's part of the stream at each, and the estimate of its cost."""
         outputs = {}
         odds = self.log_odds(lambda layer, h: outputs.setdefault(layer, h.requires_grad_()))
         gradients = torch.autograd.grad(odds, list(outputs.values()))
         for cause in causes:
-            gone, cells = torch.zeros(len(self.ids), 32), []
+            cells = []
             for pos, layer, _ in cause["cells"]:
                 unit = normalize(self.direction(cause["token"], layer), dim=0)
-                amount = (outputs[layer][pos].detach() - gone[pos]) @ unit
-                gone[pos] += amount * unit
+                amount = outputs[layer][pos].detach() @ unit
                 cells.append((pos, layer, amount * unit, float(amount * gradients[layer][pos] @ unit)))
             yield cells
 
@@ -154,6 +154,32 @@ def test_an_estimate_is_the_slope_of_a_small_removal(pair):
             change[layer, pos] = 0.01 * vector
         more, less = (plain.log_odds(lambda layer, h, by=by: h + by[layer]) for by in (change, -change))
         assert cause["estimate"] == pytest.approx(float(more - less) / 0.02, rel=0.01)
+
+
+def test_a_turn_with_a_whole_mix_is_explained_as_the_text_with_the_other_word(pair):
+    engine, _ = pair()
+    mix = {"op": "mix", "word": "France", "to": "Italy", "strength": 1}
+    turns = [("The capital of France is", [mix]), ("The capital of Italy is", None)]
+    found, expected = (
+        ask(engine, "why", run(engine, {"prompt": text, "max_tokens": 0, "interventions": edits}), removals=16)[-1]
+        for text, edits in turns
+    )
+    for ours, theirs in zip(found["causes"][:3], expected["causes"], strict=False):
+        assert [ours["estimate"], ours["measured"], *ours["random"]] == near(
+            [theirs["estimate"], theirs["measured"], *theirs["random"]]
+        )
+
+
+def test_an_ablation_of_the_strongest_words_stays_in_force(pair):
+    engine, _ = pair()
+    edits = [{"op": "ablate", "top": 2, "layers": [0]}]
+    events = run(engine, chat(*HISTORY, interventions=edits, grid=True, max_tokens=0))
+    *_, why = ask(engine, "why", events)
+    assert [why["token"], near(why["p"])] == frames(events)[-1]["next"][0]
+    last = dict(zip(engine.readout.layers, frames(events)[-1]["cells"], strict=True))
+    cells = [(cause["word"], layer) for cause in why["causes"] for pos, layer, _ in cause["cells"] if pos == why["pos"]]
+    assert cells
+    assert all(stem_of(word) in [stem_of(shown) for shown, _ in last[layer]] for word, layer in cells)
 
 
 @pytest.mark.parametrize("vocabulary", ["english", "words", "tokens"])
