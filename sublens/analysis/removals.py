@@ -72,8 +72,8 @@ class Removals:
     def of_words(self) -> Task[list[float]]:
         """Returns each word's cost. The run without a removal shares their pass, so that it is rounded as they are."""
         engine, window = self._engine, self._window
-        # A row that joins a pass has its edits applied there, so it cannot start from an output that is already edited.
-        joinable = [layer for layer in engine.readout.layers if layer not in window.stack.layers]
+        # The controls skip the blocks below their cells, but a row can join a pass only below all of its edits.
+        joinable = [layer for layer in engine.readout.layers if all(layer < edited for edited in window.stack.layers)]
 
         def last_output(index: int, residuals: torch.Tensor) -> torch.Tensor:
             if index == 0:

@@ -158,7 +158,7 @@ def test_an_estimate_is_the_slope_of_a_small_removal(pair):
 
 def test_a_turn_with_a_whole_mix_is_explained_as_the_text_with_the_other_word(pair):
     engine, _ = pair()
-    mix = {"op": "mix", "word": "France", "to": "Italy", "strength": 1}
+    mix = {"op": "mix", "word": "France", "to": "Italy", "strength": 1, "from_pos": 3}
     turns = [("The capital of France is", [mix]), ("The capital of Italy is", None)]
     found, expected = (
         ask(engine, "why", run(engine, {"prompt": text, "max_tokens": 0, "interventions": edits}), removals=16)[-1]
@@ -172,7 +172,7 @@ def test_a_turn_with_a_whole_mix_is_explained_as_the_text_with_the_other_word(pa
 
 def test_an_ablation_of_the_strongest_words_stays_in_force(pair):
     engine, _ = pair()
-    edits = [{"op": "ablate", "top": 2, "layers": [0]}]
+    edits = [{"op": "ablate", "word": "strongest", "top": 2, "layers": [0]}]
     events = run(engine, chat(*HISTORY, interventions=edits, grid=True, max_tokens=0))
     *_, why = ask(engine, "why", events)
     assert [why["token"], near(why["p"])] == frames(events)[-1]["next"][0]
