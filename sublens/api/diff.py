@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from statistics import median
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sublens.api.session import Turn
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 _CANDIDATES_A_SIDE = 64
+_FROM_DEPTH = 0.3  # Earlier layers are noisy, and each lens in its own way, which would drown what two models differ in.
 _BY_SIDE = [f"{name}_{side}" for name in ("score", "p", "pos", "token", "layer") for side in "ab"]
 
 Cell = tuple[int, int]
@@ -33,13 +35,14 @@ class Alignment(NamedTuple):
     """A row for each pair: `layer_a`, `layer_b`, and their depths from 0 to 1, `depth_a` and `depth_b`."""
 
 
-def align(a: Turn, b: Turn) -> Alignment:
+def align(a: Turn, b: Turn, *, from_depth: float = _FROM_DEPTH) -> Alignment:
     """Pairs the tokens of two turns by their text, and their layers by relative depth, as `diff` does.
 
     Two tokens pair if they end at the same place in the same word, or end words that take each other's place. The
-    template's tokens are left out, except the prompt's last. Replies count up to where they part.
+    template's tokens are left out, except the prompt's last. Replies count up to where they part. Layers before
+    `from_depth`, on a scale from 0 to 1, are left out unless there are no others.
     """
-    tokens, layers = _pairs(a, b)
+    tokens, layers = _pairs(a, b, from_depth)
     places = (_place(a, pair.a, "a") | _place(b, pair.b, "b") | {"same": pair.same} for pair in tokens)
     hellos = a.recorded.hello, b.recorded.hello
     names = ["layer_a", "layer_b", "depth_a", "depth_b"]
@@ -47,7 +50,7 @@ def align(a: Turn, b: Turn) -> Alignment:
     return Alignment(data_frame(places, ["pos_a", "pos_b", "token_a", "token_b", "same"]), data_frame(depths, names))
 
 
-def diff(a: Turn, b: Turn, *concepts: Any) -> "DataFrame":
+def diff(a: Turn, b: Turn, *concepts: Any, from_depth: float = _FROM_DEPTH) -> "DataFrame":
     """Returns the concepts whose scores differ most between two turns, most different first.
 
     Each has one row, at the aligned tokens and paired layers where it differs most. `difference` is `score_b` less
@@ -56,9 +59,11 @@ def diff(a: Turn, b: Turn, *concepts: Any) -> "DataFrame":
     a word that a turn did not record is unknown there, and its numbers are missing. Sessions that have no scores are
     ordered by probability.
     """
-    tokens, layers = _pairs(a, b)
+    tokens, layers = _pairs(a, b, from_depth)
     named = word_list(concepts)
-    words = named or _candidates(a, b, tokens)
+    # A text's very first token has a state unlike any other, which no background was measured on.
+    tokens = [pair for pair in tokens if 0 not in (a.frames[pair.a].pos, b.frames[pair.b].pos)] or tokens
+    words = named or _candidates(a, b, tokens, layers)
     sides = _Side(a, [pair.a for pair in tokens], words), _Side(b, [pair.b for pair in tokens], words)
     measure = "score" if all(side.has_scores for side in sides) else "p"
     cells = [((pair.a, one), (pair.b, other)) for pair in tokens for one, other in layers]
@@ -103,12 +108,16 @@ class _Side:
         """Says whether the word is among the cell's strongest."""
         return (word, cell) in self._listed
 
+    def typical(self, step: int, measure: str) -> float:
+        """Returns the median over a frame's recorded words, which a word that just missed the list may well reach."""
+        return median([getattr(thought, measure) or 0 for thought in self.turn.frames[step].thoughts] or [0])
+
     def values(self, word: str, measure: str) -> dict[Cell, float]:
         """Returns the word's scores or probabilities wherever they are known."""
         return {cell: value for cell, one in self.readings[word].items() if (value := one[measure]) is not None}
 
 
-def _pairs(a: Turn, b: Turn) -> tuple[list[TokenPair], list[tuple[int, int]]]:
+def _pairs(a: Turn, b: Turn, from_depth: float) -> tuple[list[TokenPair], list[tuple[int, int]]]:
     for given in (a, b):
         if not isinstance(given, Turn):
             raise SublensError(f"Two turns are compared, not a {type(given).__name__}. Pass one of session.turns.")
@@ -116,18 +125,21 @@ def _pairs(a: Turn, b: Turn) -> tuple[list[TokenPair], list[tuple[int, int]]]:
         raise SublensError("These turns have no tokens that can be paired, so they cannot be compared.")
     if not (layers := pair_layers(a.recorded.hello, b.recorded.hello)):
         raise SublensError("These turns were read at no similar depth. Load both models with their default layers.")
-    return tokens, layers
+    return tokens, [pair for pair in layers if depth_of(pair[0], a.recorded.hello) >= from_depth] or layers
 
 
-def _candidates(a: Turn, b: Turn, tokens: list[TokenPair]) -> list[str]:
+def _candidates(a: Turn, b: Turn, tokens: list[TokenPair], layers: list[tuple[int, int]]) -> list[str]:
     """Chooses the words that are worth comparing: for each turn, those that it stresses most over the other."""
     words: list[str] = []
     steps = [(pair.a, pair.b) for pair in tokens]
-    for one, other, pairs in ((a, b, steps), (b, a, [pair[::-1] for pair in steps])):
+    for side, (one, other, pairs) in enumerate([(a, b, steps), (b, a, [pair[::-1] for pair in steps])]):
+        compared = {pair[side] for pair in layers}
         leads: dict[str, tuple[float, float]] = {}
         for own, theirs in pairs:
             rivals = {thought.w: (weight_of(thought), thought.p) for thought in other.frames[theirs].thoughts}
             for thought in one.frames[own].thoughts:
+                if compared.isdisjoint(layer for layer, _ in thought.prof):
+                    continue
                 weight, p = rivals.get(thought.w, (0, 0))
                 lead = weight_of(thought) - weight, thought.p - p
                 leads[thought.w] = max(lead, leads.get(thought.w, lead))
@@ -141,14 +153,17 @@ def _widest_gap(
 ) -> tuple[float, dict[str, Any]] | None:
     """Returns how far the word differs where it does so most, and its row. It is None if neither turn has the word."""
     values = [side.values(word, measure) for side in sides]
-    # An unknown value is never reported. For the order alone, it counts as the most that its turn has anywhere.
-    ceilings = [max([0, *known.values()]) for known in values]
+    peaks = [max([0, *known.values()]) for known in values]
+
+    def guess(side: int, cell: Cell) -> float:
+        """Stands in for an unknown value in the order alone. It is high, so that a gap in the record is no finding."""
+        return max(peaks[side], sides[side].typical(cell[0], measure))
 
     def gap(pair: tuple[Cell, Cell]) -> float:
         one, other = (known.get(cell) for known, cell in zip(values, pair, strict=True))
         if one is not None and other is not None:
             return abs(other - one)
-        return values[0][pair[0]] - ceilings[1] if other is None else other - ceilings[0]
+        return values[0][pair[0]] - guess(1, pair[1]) if other is None else other - guess(0, pair[0])
 
     pair = max((pair for pair in cells if pair[0] in values[0] or pair[1] in values[1]), key=gap, default=None)
     if pair is None:
