@@ -1,5 +1,6 @@
 """Compares two turns, which may be of two prompts or of two models, and finds the concepts that differ most."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from statistics import median
@@ -19,7 +20,9 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 _CANDIDATES_A_SIDE = 64
-_FROM_DEPTH = 0.3  # Earlier layers are noisy, and each lens in its own way, which would drown what two models differ in.
+_FROM_DEPTH = (
+    0.3  # Earlier layers are noisy, and each lens in its own way, which would drown what two models differ in.
+)
 _BY_SIDE = [f"{name}_{side}" for name in ("score", "p", "pos", "token", "layer") for side in "ab"]
 
 Cell = tuple[int, int]
@@ -163,7 +166,10 @@ def _widest_gap(
         one, other = (known.get(cell) for known, cell in zip(values, pair, strict=True))
         if one is not None and other is not None:
             return abs(other - one)
-        return values[0][pair[0]] - guess(1, pair[1]) if other is None else other - guess(0, pair[0])
+        lead = values[0][pair[0]] - guess(1, pair[1]) if other is None else other - guess(0, pair[0])
+        # Both turns may list the word here, with its score at another layer. Like probabilities then rule out a gap.
+        p_a, p_b = (side.readings[word].get(cell, {}).get("p") for side, cell in zip(sides, pair, strict=True))
+        return min(lead, abs(math.log(p_b / p_a))) if p_a and p_b else lead
 
     pair = max((pair for pair in cells if pair[0] in values[0] or pair[1] in values[1]), key=gap, default=None)
     if pair is None:

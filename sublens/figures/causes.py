@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from sublens.api.session import Turn
 
 _ROW = 22
-_CONTROLS: Style = {"marker": "s", "color": "#b4b4b4", "ms": 6, "mew": 0}
+_CONTROLS: Style = {"marker": "s", "color": "#9a9a9a", "ms": 6, "mew": 0}
 _EDITED: Style = {"marker": "o", "color": EDIT, "ms": 5.5, "mew": 0}
 _MEASURED: Style = {"marker": "D", "color": INK, "ms": 4, "mew": 0}
 _HOLLOW: Style = {"marker": "o", "mfc": "white", "mec": INK, "mew": 1.1, "ms": 7}
@@ -42,8 +42,9 @@ def effect(turn: "Turn", *answers: str | Iterable[str], ax: Target = None, capti
         sheet.ax.plot(answer["edited"], row, clip_on=False, **_EDITED)
         sheet.note(row, f"  {describe_share(answer['clean'])} → {describe_share(answer['edited'])}")
     sheet.across("probability as the next token", ruled=True)
-    sheet.legend({"unedited": _HOLLOW, "edited": _EDITED, "range of random edits of equal norm": _CONTROLS})
+    sheet.legend({"unedited": _HOLLOW, "edited": _EDITED, "random edits": _CONTROLS})
     sentences = [
+        "Grey spans the random edits of equal norm.",
         first["message"],
         f"Loss on an unrelated passage, in nats a token: {first['loss_clean']:.2f} unedited, "
         f"{first['loss_edited']:.2f} edited.",
@@ -125,7 +126,7 @@ def why(
     sheet.ax.barh(range(len(table)), table.estimate, height=0.62, color=bars, alpha=0.45, linewidth=0)
     sheet.ax.axvline(0, color=INK, linewidth=0.6)
     for row, cause in enumerate(table.to_dict("records")):
-        _range(sheet, row, cause["random_min"], cause["random_max"], 5)
+        _range(sheet, row, cause["random_min"], cause["random_max"], 3.5)
         sheet.ax.plot(cause["measured"], row, zorder=4, **_MEASURED)
         place = f"layer {cause['layer']}, {after(turn.recorded, cause['pos'])}"
         sheet.note(row, f"{place}{', in the text' * cause['said']}", 190)

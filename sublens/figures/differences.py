@@ -16,7 +16,9 @@ _COLOURS = {"a": "#c05a12", "b": "#2166ac"}
 _MARKERS = {"a": "o", "b": "D"}
 
 
-def diff(a: "Turn", b: "Turn", *concepts: Any, words: int = 14, ax: Target = None, caption: bool = True, **how: Any) -> "Axes":
+def diff(
+    a: "Turn", b: "Turn", *concepts: Any, words: int = 14, ax: Target = None, caption: bool = True, **how: Any
+) -> "Axes":
     """Draws the first `words` rows of `sublens.diff(a, b, *concepts, **how)`, each with its score in both turns."""
     table = differing_concepts(a, b, *concepts, **how).head(words)
     measure = "score" if table[["score_a", "score_b"]].notna().to_numpy().any() or table.empty else "p"

@@ -179,7 +179,7 @@ def _scale(measure: Measure, table: "DataFrame") -> tuple["Normalize", dict[floa
     from matplotlib.colors import LogNorm, Normalize
 
     if measure == "rank":
-        return LogNorm(1, 10_000), {1: "1", 10: "10", 100: "100", 1000: "1,000", 10_000: "≥10,000"}
+        return LogNorm(1, 10_000), {10_000: "≥10,000", 1000: "1,000", 100: "100", 10: "10", 1: "1"}
     if measure == "score":
         return Normalize(0, max(6, table.score.max())), None
     return _probability_scale(), PROBABILITY_TICKS

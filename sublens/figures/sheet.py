@@ -148,6 +148,8 @@ class Sheet:
         bar.outline.set_visible(False)  # type: ignore[operator]
         if ticks:
             bar.set_ticks(list(ticks), labels=list(ticks.values()))
+        if ticks and list(ticks) != sorted(ticks):  # The ticks are given from the weakest, which goes at the foot.
+            holder.invert_yaxis()
         holder.minorticks_off()
         holder.tick_params(length=2, color=RULE, labelcolor=INK, labelsize=_SMALL, labelfontfamily=self._families())
         bar.set_label(title, **self.letters.style(_SMALL, color=MUTED))

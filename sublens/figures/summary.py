@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from sublens.common.errors import SublensError
 from sublens.figures.caption import VOCABULARIES, provenance, quoted
 from sublens.figures.sheet import INK, MUTED, RULE, UNSPOKEN, Sheet, Target, shades
-from sublens.figures.tokens import Tokens, recorded_words
+from sublens.figures.tokens import Tokens, words_in_frames
 from sublens.protocol.highlights import unspoken_in, weight_of
 from sublens.protocol.mentions import first_of_each_stem, is_function_word, mentions_in
 
@@ -29,13 +29,19 @@ def overview(turn: "Turn | Session", *, words: int = 8, ax: Target = None, capti
     tokens, recorded = Tokens.of_text(turn), turn.recorded
     unspoken = [found.word for found in unspoken_in(recorded)[:words]]
     shown = [*unspoken, *_spoken(turn, tokens)[:words]]
-    table = recorded_words(turn, {})
+    table = words_in_frames(turn)
     table = table[table.word.isin(shown) & table.pos.isin(tokens.positions)].sort_values("p", ascending=False)
     dots, peaks = table.drop_duplicates(["word", "pos"]), table.drop_duplicates("word").set_index("word")
 
     sheet = Sheet(ax, _ROW * max(len(shown), 4) + 75)
-    groups = ["said"] * (len(unspoken) < len(shown)) + ["never said"] * bool(unspoken)
-    sheet.rows(shown, [UNSPOKEN if word in unspoken else INK for word in shown], "   |   ".join(groups))
+    sheet.rows(shown, [UNSPOKEN if word in unspoken else INK for word in shown], " ")
+    for group, colour, rows in (
+        ("never said", UNSPOKEN, range(len(unspoken))),
+        ("said", INK, range(len(unspoken), len(shown))),
+    ):
+        if rows:
+            style = sheet.letters.style(color=colour, rotation=90, ha="center", va="center", annotation_clip=False)
+            sheet.ax.annotate(group, (0.5, (rows[0] + rows[-1]) / 2), xycoords=(sheet.ax.yaxis.label, "data"), **style)
     tokens.label_columns(sheet, sheet.width - 105 * sheet.is_own, peaks.pos[shown])
     for row in range(len(shown)):
         sheet.ax.axhline(row, color=RULE, linewidth=0.5, zorder=0)
@@ -61,10 +67,11 @@ def overview(turn: "Turn | Session", *, words: int = 8, ax: Target = None, capti
         diameters = {f"{p:.0%}": (largest * p**_AREA_POWER + 1) ** 0.5 for p in (0.01, 0.1, 1)}
         sheet.legend({name: {"marker": "o", "color": MUTED, "mew": 0, "ms": size} for name, size in diameters.items()})
     else:
-        sheet.text(0.5, 0.5, "No word stands out in this turn.", 300, ha="center", transform=sheet.ax.transAxes)
+        has_words = any(frame.thoughts for frame in turn.frames)
+        absence = "No word stands out in this turn." if has_words else "This turn has no recorded words."
+        sheet.text(0.5, 0.5, absence, 300, ha="center", transform=sheet.ax.transAxes)
     sentences = [
-        "Purple words are never said in the conversation, and black ones are. The most telling come first."
-        * bool(shown),
+        "In each group the most telling words come first." * bool(shown),
         "A dot marks a token at which the lens recorded the word, and its size is the probability. "
         "With no dot, the probability is unknown and not zero." * bool(shown),
         f"Vocabulary: {VOCABULARIES[recorded.vocabulary]}.",

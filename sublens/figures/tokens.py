@@ -74,6 +74,11 @@ def recorded_words(turn: "Turn", view: Mapping[str, Any]) -> "DataFrame":
     """Returns the table of `turn.thoughts`, with a position in every row."""
     if turn.frames and (turn.frames[0].pos is not None or view):
         return turn.thoughts(**view)
+    return words_in_frames(turn)
+
+
+def words_in_frames(turn: "Turn") -> "DataFrame":
+    """Returns the same for the words that the turn's own frames hold, and never asks the model."""
     rows = ({"pos": pos, **row} for pos, frame in numbered_frames(turn) for row in thought_rows(frame))
     return data_frame(rows, ["pos", "word", "layer", "p"])
 

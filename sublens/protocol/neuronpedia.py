@@ -87,6 +87,8 @@ class _Turn(NamedTuple):
     """Holds a turn's text, and the indexes of its tokens: all that were read, those of the message, and the reply."""
 
     text: str
+    index: int | None
+    """That of the user's message among the export's. A completion has none."""
     read: range
     message: range
     reply: range
@@ -118,11 +120,11 @@ def _events(export: _Export) -> Iterator[Record]:
     for number, turn in enumerate(_TurnFinder(export, pieces).turns(), 1):
         name, tokens = f"neuronpedia-{number}", export.tokens[turn.read.start : turn.reply.stop]
         yield User(text=turn.text, turn=name, parent=f"neuronpedia-{number - 1}" if number > 1 else None)
-        roles, done = _roles(turn, pieces)
-        for token, role in zip(tokens, roles, strict=True):
+        parts, done = _parts(turn, pieces)
+        for token, part, speaker in zip(tokens, parts, _speakers(turn, pieces), strict=True):
             row = _row(token, lenses[0], "english", hello.n_layers)
             readout = {"thoughts": row.thoughts, "cells": row.cells, "next": row.next} if row else {"thoughts": []}
-            yield Frame.model_validate({"pos": token.position, "id": token.id, **role, **readout})
+            yield Frame.model_validate({"pos": token.position, "id": token.id, **part, **speaker, **readout})
         yield done
         views: list[tuple[_Lens, VocabularyName]] = [(lens, v) for lens in lenses for v in ("english", "tokens")]
         for lens, vocabulary in views[1:]:  # The frames hold the first.
@@ -227,30 +229,30 @@ class _TurnFinder:
     def turns(self) -> Iterator[_Turn]:
         asked = self._asked()
         messages: list[range] = []
-        for text, _ in asked:
+        for _, text, _ in asked:
             messages.append(self._message(text, messages[-1].stop if messages else 0))
         start, total = 0, len(self._pieces)
-        for (text, answer), message, following in zip(asked, messages, [*messages[1:], None], strict=True):
+        for (index, text, answer), message, following in zip(asked, messages, [*messages[1:], None], strict=True):
             stop = following.start if following else total
             first = self._reply_start(answer, message.stop, stop)
             if following:  # The template's tokens before the next message belong to the next turn.
                 ends = [at + 1 for at in range(first, stop) if _ENDS_MESSAGE.fullmatch(self._pieces[at])]
                 stop = ends[-1] if ends else stop
-            yield _Turn(text, range(start, first), message, range(first, stop))
+            yield _Turn(text, index, range(start, first), message, range(first, stop))
             start = stop
 
-    def _asked(self) -> list[tuple[str, str]]:
-        """Returns each of the user's texts with the answer to it, which may be empty."""
+    def _asked(self) -> list[tuple[int | None, str, str]]:
+        """Returns the index and the text of each of the user's messages, with the answer to it, which may be empty."""
         export = self._export
         if export.kind == "completion":
             if export.prompt is None:
                 raise ValueError("prompt is missing")
-            return [(export.prompt, "")]
+            return [(None, export.prompt, "")]
         messages = [*(export.messages or []), _Message(role="", content="")]
-        pairs = [pair for pair in pairwise(messages) if pair[0].role == "user"]
+        pairs = [(at, one, after) for at, (one, after) in enumerate(pairwise(messages)) if one.role == "user"]
         if not pairs:
             raise ValueError("messages has none from the user")
-        return [(one.content, after.content if after.role == "assistant" else "") for one, after in pairs]
+        return [(at, one.content, after.content if after.role == "assistant" else "") for at, one, after in pairs]
 
     def _message(self, text: str, start: int) -> range:
         """Prefers the place that the export or the template marks as the user's, since a text may come twice."""
@@ -288,9 +290,23 @@ class _TurnFinder:
             at = self._text.find(text, at + 1)
 
 
-def _roles(turn: _Turn, pieces: list[str]) -> tuple[list[dict[str, object]], Done]:
+def _speakers(turn: _Turn, pieces: list[str]) -> Iterator[dict[str, object]]:
+    """Yields each token's role and message. The template's tokens go with the message that they open or close."""
+    ends = [at for at in turn.read if _ENDS_MESSAGE.fullmatch(pieces[at])]
+    opens = max((at + 1 for at in ends if at < turn.message.start), default=turn.read.start)
+    closes = min((at + 1 for at in ends if at >= turn.message.stop), default=turn.message.stop)
+    for at in range(turn.read.start, turn.reply.stop):
+        if turn.index is None:
+            yield {}
+        elif at < opens:
+            yield {"role": "system"}
+        else:
+            yield {"role": "user" if at < closes else "assistant", "message": turn.index + (at >= closes)}
+
+
+def _parts(turn: _Turn, pieces: list[str]) -> tuple[list[dict[str, object]], Done]:
     """Returns the fields that say what part each of the turn's tokens plays, and the event that closes it."""
-    roles: list[dict[str, object]] = [
+    fields: list[dict[str, object]] = [
         {"phase": "reading", "tok": pieces[at], "template": at not in turn.message or None} for at in turn.read
     ]
     written = [pieces[at] for at in turn.reply]
@@ -303,7 +319,7 @@ def _roles(turn: _Turn, pieces: list[str]) -> tuple[list[dict[str, object]], Don
         end = start + max(len(piece), 1)  # A token with no text belongs to the character that follows.
         kinds = [part.kind for part in parts if max(part.start, start) < min(part.end, end)]
         flags = {"template": not kinds or None, "reasoning": kinds[-1:] == ["reasoning"] or None}
-        roles.append({"phase": "thinking", "out": piece, **flags})
+        fields.append({"phase": "thinking", "out": piece, **flags})
         start += len(piece)
     answer, reasoning = text_of("answer", text, lead_in), text_of("reasoning", text, lead_in)
-    return roles, Done(text=text, answer=answer, reasoning=reasoning or None, reason="stop" if has_stopped else None)
+    return fields, Done(text=text, answer=answer, reasoning=reasoning or None, reason="stop" if has_stopped else None)

@@ -136,7 +136,7 @@ def test_a_long_turn_stays_on_a_page_with_labels_that_do_not_collide(draw):
 @pytest.mark.parametrize("tokens", [[], ["a"]])
 def test_a_turn_with_no_words_still_has_an_overview(tokens, tmp_path):
     plot.save(plot.overview(written_turn(tokens, []), ax=Figure()), tmp_path / "empty.svg")
-    assert "No word stands out in this turn." in text_in(tmp_path / "empty.svg")
+    assert "This turn has no recorded words." in text_in(tmp_path / "empty.svg")
 
 
 @pytest.mark.parametrize("form", MAGIC)

@@ -18,12 +18,19 @@ function roleOf({ frame, reading }) {
   return reading ? "u" : frame.reasoning ? "r" : "a";
 }
 
+function messageOf({ frame: { role, message } }) {
+  if (message === undefined) return role === "system" ? "s" : (role ?? "-");
+  assert.equal(role, ["user", "assistant"][message % 2]);
+  return message;
+}
+
 for (const { name, export: fields, tokens, turns } of CASES.conversations) {
   test(name, () => {
     const whole = tokens.map((token, position) => ({ position, results: [], ...(token.token ? token : { token }) }));
     const found = open({ meta: CASES.sound.meta, tokens: whole, ...fields }).turns.map(({ user, positions, done }) => ({
       text: user.text,
       roles: positions.map(roleOf).join(""),
+      messages: positions.map(messageOf).join(""),
       answer: done.answer,
       reasoning: done.reasoning ?? null,
       reason: done.reason ?? null,

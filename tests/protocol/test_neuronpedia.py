@@ -34,6 +34,13 @@ def role_of(frame):
     return "-" if frame.template else "r" if frame.reasoning else "a"
 
 
+def message_of(frame):
+    if frame.message is None:
+        return {"system": "s", None: "-"}[frame.role]
+    assert frame.role == ["user", "assistant"][frame.message % 2]
+    return str(frame.message)
+
+
 @pytest.mark.parametrize("case", CASES["conversations"], ids=lambda case: case["name"])
 def test_turns_and_roles(case):
     tokens = [token if isinstance(token, dict) else {"token": token} for token in case["tokens"]]
@@ -43,6 +50,7 @@ def test_turns_and_roles(case):
         {
             "text": turn.user.text,
             "roles": "".join(map(role_of, turn.frames)),
+            "messages": "".join(map(message_of, turn.frames)),
             "answer": turn.reply,
             "reasoning": turn.reasoning or None,
             "reason": turn.done.reason,

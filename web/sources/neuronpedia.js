@@ -15,7 +15,7 @@ import { FORMAT } from "./schema.js";
  *   exportedAt?: string, prompt?: string, messages?: {role: string, content: string}[], steer?: unknown}} Export
  * @typedef {{name: LensName, type: string, layers: number[]}} Lens
  * @typedef {{start: number, stop: number}} Span Indexes of tokens, without the last.
- * @typedef {{text: string, start: number, message: Span, reply: Span}} FoundTurn
+ * @typedef {{text: string, at?: number, start: number, message: Span, reply: Span}} FoundTurn
  */
 
 const VERSION = 1;
@@ -114,10 +114,11 @@ function* eventsOf(exported) {
   for (const [index, found] of new TurnFinder(exported, pieces).turns().entries()) {
     const [turn, tokens] = [`neuronpedia-${index + 1}`, exported.tokens.slice(found.start, found.reply.stop)];
     yield { type: "user", text: found.text, turn, parent: index ? `neuronpedia-${index}` : undefined };
-    const { roles, done } = rolesOf(found, pieces);
+    const { fields, done } = fieldsOf(found, pieces);
+    const speakers = speakersOf(found, pieces);
     for (const [step, token] of tokens.entries()) {
       const row = rowOf(token, lenses[0], "english", hello.n_layers) ?? { pos: token.position, thoughts: [] };
-      yield { type: "frame", id: token.id ?? undefined, ...roles[step], ...row };
+      yield { type: "frame", id: token.id ?? undefined, ...fields[step], ...speakers[step], ...row };
     }
     yield done;
     // The frames hold the first view.
@@ -249,26 +250,28 @@ class TurnFinder {
     const messages = [];
     for (const { text } of asked) messages.push(this.#message(text, messages.at(-1)?.stop ?? 0));
     let stop = 0;
-    return asked.map(({ text, answer }, index) => {
+    return asked.map(({ at, text, answer }, index) => {
       const [start, message, following] = [stop, messages[index], messages[index + 1]];
       stop = following?.start ?? this.pieces.length;
       const first = this.#replyStart(answer, message.stop, stop);
       // The template's tokens before the next message belong to the next turn.
       const end = following ? this.pieces.slice(first, stop).findLastIndex((piece) => ENDS_MESSAGE.test(piece)) : -1;
       if (end >= 0) stop = first + end + 1;
-      return { text, start, message, reply: { start: first, stop } };
+      return { text, at, start, message, reply: { start: first, stop } };
     });
   }
 
-  /** Each of the user's texts with the answer to it, which may be empty. */
+  /** The index and text of each of the user's messages, with the answer to it, which may be empty. */
   #asked() {
     const { kind, prompt, messages } = this.exported;
     if (kind === "completion") {
       demand(prompt != null, "prompt is missing");
-      return [{ text: `${prompt}`, answer: "" }];
+      return [{ at: undefined, text: `${prompt}`, answer: "" }];
     }
     const asked = (messages ?? []).flatMap(({ role, content }, at, all) =>
-      role === "user" ? { text: content, answer: all[at + 1]?.role === "assistant" ? all[at + 1].content : "" } : [],
+      role === "user"
+        ? { at, text: content, answer: all[at + 1]?.role === "assistant" ? all[at + 1].content : "" }
+        : [],
     );
     demand(asked.length, "messages has none from the user");
     return asked;
@@ -316,12 +319,28 @@ class TurnFinder {
 }
 
 /**
- * The fields that say what part each of the turn's tokens plays, and the event that closes it.
- * @type {(found: FoundTurn, pieces: string[]) => {roles: object[], done: Done}}
+ * Each token's role and message. The template's tokens go with the message that they open or close.
+ * @type {(found: FoundTurn, pieces: string[]) => object[]}
  */
-function rolesOf({ start, message, reply }, pieces) {
+function speakersOf({ at: index, start, message, reply }, pieces) {
+  if (index === undefined) return [];
+  const indexes = Array.from({ length: reply.stop - start }, (_, step) => start + step);
+  const ends = indexes.filter((at) => at < reply.start && ENDS_MESSAGE.test(pieces[at]));
+  const opens = (ends.findLast((at) => at < message.start) ?? start - 1) + 1;
+  const closes = (ends.find((at) => at >= message.stop) ?? message.stop - 1) + 1;
+  return indexes.map((at) => {
+    if (at < opens) return { role: "system" };
+    return at < closes ? { role: "user", message: index } : { role: "assistant", message: index + 1 };
+  });
+}
+
+/**
+ * The fields that say what part each of the turn's tokens plays, and the event that closes it.
+ * @type {(found: FoundTurn, pieces: string[]) => {fields: object[], done: Done}}
+ */
+function fieldsOf({ start, message, reply }, pieces) {
   /** @type {object[]} */
-  const roles = pieces.slice(start, reply.start).map((tok, step) => {
+  const fields = pieces.slice(start, reply.start).map((tok, step) => {
     const template = start + step < message.start || start + step >= message.stop || undefined;
     return { phase: "reading", tok, template };
   });
@@ -336,9 +355,9 @@ function rolesOf({ start, message, reply }, pieces) {
     // A token with no text belongs to the character that follows.
     const end = at + Math.max(out.length, 1);
     const kind = partsOf(turn).findLast((part) => Math.max(part.start, at) < Math.min(part.end, end))?.kind;
-    roles.push({ phase: "thinking", out, template: !kind || undefined, reasoning: kind === "reasoning" || undefined });
+    fields.push({ phase: "thinking", out, template: !kind || undefined, reasoning: kind === "reasoning" || undefined });
     at += out.length;
   }
   const [answer, reasoning] = [textOf("answer", turn), textOf("reasoning", turn) || undefined];
-  return { roles, done: { type: "done", text, answer, reasoning, reason: hasStopped ? "stop" : undefined } };
+  return { fields, done: { type: "done", text, answer, reasoning, reason: hasStopped ? "stop" : undefined } };
 }
