@@ -103,8 +103,11 @@ class _Side:
         for (lens, layers, word), tracks in turn.recorded.tracks().items():
             for step in tracks.keys() & steps if lens == "main" else ():
                 track = tracks[step]
-                for layer, p, score in zip(layers, track.p, track.score or [None] * len(layers), strict=True):
-                    self.readings[word][step, layer] = {"score": score, "p": p}
+                for at, layer in enumerate(layers):
+                    self.readings[word][step, layer] = {
+                        "score": track.score[at] if track.score else None,
+                        "p": track.p[at],
+                    }
         self.has_scores = any(one["score"] is not None for cells in self.readings.values() for one in cells.values())
 
     def lists(self, word: str, cell: Cell) -> bool:

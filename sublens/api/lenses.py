@@ -15,6 +15,7 @@ from sublens.common.errors import SublensError
 from sublens.common.options import Options
 from sublens.common.progress import Progress, ProgressBar, ignore_progress
 from sublens.lens.fitting import FitJob
+from sublens.protocol.places import written_place
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -60,6 +61,7 @@ def evaluate(
     *lenses: Name,
     prompts: Name | Iterable[Name] | Iterable[Mapping[str, Any]] | None = None,
     position: str | int | None = None,
+    at: str | int | Iterable[str | int] | None = None,
     k: int = 10,
     layers: Layers = None,
     phrases: bool = True,
@@ -71,21 +73,23 @@ def evaluate(
     With no `lenses` it scores the model's own. `prompts` is a file, several files, or a list of items with `prompt`
     and `intermediates`, and by default the built-in sets. The table has a row for each set, lens and layer, with a 95%
     interval. The row whose layer is "any" counts the best rank over layers, and also has the gain over the logit lens.
-    `attrs["cosines"]` compares the matrices of each pair of lenses. `phrases=False` counts single tokens only.
+    `attrs["cosines"]` compares the matrices of each pair of lenses. `phrases=False` counts single tokens only. `at` is
+    a place in each prompt, such as a piece of its text, whose last token is read.
     """
     from sublens.lens.evaluation_sets import evaluation_set_of, read_evaluation_sets
     from sublens.lens.scoring import evaluate_lenses, named_lenses
 
     if k < 1:
         raise SublensError(f"k must be 1 or more, not {k}.")
+    place = None if at is None else written_place(at)
     given: list[Any] = [prompts] if isinstance(prompts, str | PathLike | Mapping) else list(prompts or [])
     if prompts is None or (given and all(isinstance(one, str | PathLike) for one in given)):
-        sets = read_evaluation_sets((Path(one).expanduser() for one in given), position)
+        sets = read_evaluation_sets((Path(one).expanduser() for one in given), position, place)
     else:
-        sets = {"prompts": evaluation_set_of(given, "prompts", position)}
+        sets = {"prompts": evaluation_set_of(given, "prompts", position, place)}
     with _working_on(model, "scoring these lenses", quiet) as (loaded, progress):
         if isinstance(model, LensedModel) and not lenses:
-            own = (model.engine.readout_through(choice.name).lens for choice in model.hello.lenses or [])
+            own = (model.engine.readout_at(choice.name, "shown").lens for choice in model.hello.lenses or [])
             found = {lens.info.source: lens for lens in own}
         else:
             specs = [fspath(lens) for lens in word_list(lenses)] or ["auto"]

@@ -14,8 +14,8 @@ Figure = Literal["overview", "grid", "trace", "effect", "sweep", "why", "diff"]
 _FIGURE_PANEL = "For a figure"
 _FLAGS_OF_FIGURE = {
     "overview": (),
-    "grid": ("lens", "from_pos", "to_pos"),
-    "trace": ("concept", "lens", "from_pos", "to_pos"),
+    "grid": ("lens", "at", "from_pos", "to_pos"),
+    "trace": ("concept", "lens", "at", "from_pos", "to_pos"),
     "effect": ("concept", "pos"),
     "sweep": ("concept", "pos"),
     "why": ("pos",),
@@ -42,6 +42,9 @@ def export(
         str | None, _flag("The concept of a trace or a diff, or the answer of an effect or a sweep.")
     ] = None,
     lens: Annotated[Literal["main", "logit", "second"] | None, _flag("The lens of a grid or a trace.")] = None,
+    at: Annotated[
+        str | None, _flag("The place that a grid or a trace shows, such as reply or a piece of text.")
+    ] = None,
     from_pos: Annotated[int | None, _flag("The first position of a grid or a trace.", min=0)] = None,
     to_pos: Annotated[int | None, _flag("The last position of a grid or a trace.", min=0)] = None,
     pos: Annotated[int | None, _flag("The position whose next token an effect, sweep or why is about.", min=0)] = None,
@@ -55,7 +58,15 @@ def export(
     from sublens.protocol.exporting import FIGURE_FORMS, check_destination, check_replaceable
     from sublens.protocol.files import stream_session
 
-    flags = {"concept": concept, "lens": lens, "from_pos": from_pos, "to_pos": to_pos, "pos": pos, "against": against}
+    flags = {
+        "concept": concept,
+        "lens": lens,
+        "at": at,
+        "from_pos": from_pos,
+        "to_pos": to_pos,
+        "pos": pos,
+        "against": against,
+    }
     given = {name: value for name, value in flags.items() if value is not None}
     check_destination(out, (".html", ".csv", *FIGURE_FORMS), [("the session", session)])
     is_figure = out.suffix.lower() in FIGURE_FORMS

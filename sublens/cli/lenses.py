@@ -117,6 +117,9 @@ def evaluate(
             help="Where to read each prompt: last, newline, target or a token's index. Default: as its set says."
         ),
     ] = None,
+    at: Annotated[
+        str | None, typer.Option(help="Read at the last token of this place instead, such as a piece of the text.")
+    ] = None,
     k: Annotated[int, typer.Option("--k", "-k", min=1, help="A concept passes if it ranks this high or higher.")] = 10,
     phrases: Annotated[
         bool, typer.Option(help="Rank concepts that take several tokens too. Anthropic's metric leaves them out.")
@@ -131,7 +134,7 @@ def evaluate(
     from sublens.lens.scoring import evaluate_lenses, named_lenses, report_text
     from sublens.model.device import memory_errors
 
-    sets = read_evaluation_sets(prompts or [], position)
+    sets = read_evaluation_sets(prompts or [], position, at)
     with ProgressBar() as progress, memory_errors("scoring these lenses"):
         loaded = load(options, progress)
         lenses = named_lenses(lens or ["auto"], loaded, force=options.force_lens, progress=progress)

@@ -53,6 +53,9 @@ def provenance(
 
 def _prompt_sentences(turn: RecordedTurn) -> list[str]:
     settings = turn.user.settings
+    if turn.user.messages:
+        count = len(turn.user.messages)
+        return [f"Conversation: {count} message{'s' * (count > 1)}, in which the user writes {quoted(turn.user.text)}."]
     is_raw = bool(settings and settings.raw)
     follows = turn.user.history or (turn.parent and not is_raw)
     sentences = [f"System prompt: {quoted(settings.system)}."] if settings and settings.system else []

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sublens.common.files import replacing
-from sublens.figures.sheet import require_matplotlib
 from sublens.protocol.exporting import FIGURE_FORMS, FIGURE_MARK, check_destination, check_replaceable
 from sublens.protocol.visible import made_visible
 
@@ -20,7 +19,6 @@ _WHILE_SAVING: dict[Any, Any] = {"svg.fonttype": "none", "pdf.fonttype": 42, "sv
 
 def new_figure() -> "Figure":
     """Returns an empty figure that needs no window, and that pyplot does not keep."""
-    require_matplotlib()
     from matplotlib.figure import Figure
 
     return Figure()
@@ -32,7 +30,6 @@ def save(figure: "Axes | Figure", path: str | PathLike[str], *, overwrite: bool 
     The captions go into the file's metadata too. Without `overwrite`, an existing file is replaced only if it is a
     figure that Sublens saved.
     """
-    require_matplotlib()
     from matplotlib import rc_context
 
     destination = Path(path).expanduser()

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from sublens.common.errors import SublensError
@@ -40,12 +39,6 @@ _LINE = 1.3
 _LABEL_ROOM = 84
 
 
-def require_matplotlib() -> None:
-    """Raises an error that says what to install if matplotlib is missing."""
-    if not find_spec("matplotlib"):
-        raise SublensError("A figure needs matplotlib, the `figures` extra. Run: pip install matplotlib")
-
-
 def shades(*colours: str) -> "Colormap":
     """Returns a colour map through these colours, in which a missing value is grey."""
     from matplotlib.colors import LinearSegmentedColormap
@@ -58,7 +51,6 @@ class Sheet:
 
     def __init__(self, target: Target, height: float, width: float = WIDTH) -> None:
         """`height` is that of the plot with its labels. The title and the caption add their own."""
-        require_matplotlib()
         from matplotlib.axes import Axes
         from matplotlib.figure import Figure
 
@@ -145,7 +137,7 @@ class Sheet:
         share = min(130 / self.height, 1)
         holder = self.ax.inset_axes((1 + 10 / self.width, 1 - share, 7 / self.width, share))
         bar = self.ax.figure.colorbar(colours, cax=holder)
-        bar.outline.set_visible(False)  # type: ignore[operator]
+        bar.outline.set_visible(False)
         if ticks:
             bar.set_ticks(list(ticks), labels=list(ticks.values()))
         if ticks and list(ticks) != sorted(ticks):  # The ticks are given from the weakest, which goes at the foot.

@@ -9,6 +9,7 @@ from typing import Any
 from sublens.common.errors import SublensError
 from sublens.lens.passages import fields_of, read_records
 from sublens.protocol.concepts import members_of
+from sublens.protocol.places import written_place
 
 BUILT_IN_SETS = sorted((Path(__file__).parent / "data" / "eval").glob("*.json"))
 
@@ -37,29 +38,39 @@ class Item:
     """Where to read: `last`, `newline`, `target`, or the index of a token of the prompt."""
     target: str = ""
     """The text that would follow the prompt. It can place the reading, and is never scored."""
+    at: str | None = None
+    """A place in the prompt, as `protocol.places` reads it. If given, its last token is read instead."""
 
 
-def read_evaluation_set(path: Path, position: str | int | None = None) -> list[Item]:
-    """Reads `{"items": [...]}`, a bare list of items, or JSON Lines of them. `position` overrides the file's own."""
-    return evaluation_set_of((value for _, value in read_records(path)), path.name, position)
+def read_evaluation_set(path: Path, position: str | int | None = None, at: str | None = None) -> list[Item]:
+    """Reads `{"items": [...]}`, a bare list of items, or JSON Lines of them. `position` or `at` overrides its own."""
+    return evaluation_set_of((value for _, value in read_records(path)), path.name, position, at)
 
 
-def read_evaluation_sets(paths: Iterable[Path], position: str | int | None = None) -> dict[str, list[Item]]:
+def read_evaluation_sets(
+    paths: Iterable[Path], position: str | int | None = None, at: str | None = None
+) -> dict[str, list[Item]]:
     """Reads several sets, and names each by its file. With no paths, it reads the built-in sets."""
     sets = {}
     for path in list(paths) or BUILT_IN_SETS:
-        sets[str(path) if path.stem in sets else path.stem] = read_evaluation_set(path, position)
+        sets[str(path) if path.stem in sets else path.stem] = read_evaluation_set(path, position, at)
     return sets
 
 
-def evaluation_set_of(values: Iterable[Any], name: str, position: str | int | None = None) -> list[Item]:
+def evaluation_set_of(
+    values: Iterable[Any], name: str, position: str | int | None = None, at: str | None = None
+) -> list[Item]:
     """Makes a set of the values that such a file would hold. `name` is what an error calls them."""
-    override = {} if position is None else {"position": _position(position, "--position")}
+    if position is not None and at is not None:
+        raise SublensError("--position and --at both say where to read. Give one of them.")
+    override: dict[str, Any] = {} if at is None else {"position": "last", "at": at}
+    if position is not None:
+        override = {"position": _position(position, "--position"), "at": None}
     items: list[dict[str, Any]] = []
     for value in values:
         whole = fields_of(value)
         found = whole.get("items", value)
-        shared = {key: whole[key] for key in ("position", "synonyms") if key in whole}
+        shared = {key: whole[key] for key in ("position", "at", "synonyms") if key in whole}
         items += [shared | fields_of(item) for item in (found if isinstance(found, list) else [found])]
     if not items:
         raise SublensError(f"{name} has no items.")
@@ -99,7 +110,8 @@ def _item(fields: dict[str, Any], where: str) -> Item:
         raise SublensError(f'{where} is to be read before its "target", but it has none.')
     if position == "newline" and "\n" not in prompt:
         raise SublensError(f"{where} is to be read at its last newline, but it has none. Pass --position last.")
-    return Item(prompt, intermediates, position, target)
+    at = fields.get("at")
+    return Item(prompt, intermediates, position, target, None if at is None else written_place(at))
 
 
 def _concepts(given: Any) -> Iterator[list[Any]]:

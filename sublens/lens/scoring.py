@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import combinations, groupby, islice
+from itertools import combinations, groupby, islice, pairwise
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -20,6 +20,7 @@ from sublens.lens.resolve import resolve_lens
 from sublens.lens.table import table
 from sublens.model.adapter import Model
 from sublens.model.vocabulary import Vocabulary
+from sublens.protocol.places import PlacedToken, positions_at
 
 _Z = 1.959964  # 95% of a normal distribution lies within this many standard deviations.
 _AT_ONCE = 64
@@ -141,13 +142,21 @@ def _ids_up_to_position(tokenizer: PreTrainedTokenizerBase, item: Item, where: s
     # A trailing space belongs to the word that would follow, and must not be read in place of the last word.
     text = item.prompt.rstrip(" ")
     ids = encode(tokenizer, text)
-    if item.position == "target":
+    if item.position == "target" and item.at is None:
         # Some tokenizers make that space a token of its own before a digit.
         spaced = encode(tokenizer, item.prompt)
         return spaced if encode(tokenizer, item.prompt + item.target)[: len(spaced)] == spaced else ids
     own = tokenizer(text.encode(errors="replace").decode(), add_special_tokens=False, verbose=False)
     n_own = len(own.input_ids)
-    if item.position == "newline":
+    if item.at is not None:
+        # A token's offsets may leave out its leading space, or repeat a character that takes several tokens.
+        edges = pairwise([0, *(stop for _, stop in own.encodings[0].offsets)])
+        tokens = [PlacedToken(at, text[start:stop], "user", 0) for at, (start, stop) in enumerate(edges)]
+        try:
+            index = positions_at(item.at, tokens)[-1]
+        except SublensError as error:
+            raise SublensError(f"{where} cannot be read. {error}") from None
+    elif item.position == "newline":
         index = max((at for at, (start, _) in enumerate(own.encodings[0].offsets) if start <= text.rindex("\n")))
     else:
         index = item.position if isinstance(item.position, int) else -1
@@ -215,7 +224,9 @@ def evaluate_lenses(
         evaluated = run_evaluation_set(model, items, chosen, name, progress, ranker)
         counts: dict[str, Any] = {"name": name, "n_items": len(items), "n_scored": len(evaluated.concepts)}
         counts["n_phrases"] = len({phrase for item in evaluated.concepts for one in item for phrase in one.phrases})
-        counts["positions"] = list(dict.fromkeys(item.position for item in items))
+        counts["positions"] = list(
+            dict.fromkeys(item.position if item.at is None else f"“{item.at}”" for item in items)
+        )
         counts["synonyms"] = any(len(synonyms) > 1 for item in items for synonyms in item.intermediates)
         scored.append(counts | {"scores": _scores(evaluated, compared, chosen, k)})
     return {

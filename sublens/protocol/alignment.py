@@ -29,7 +29,7 @@ def align_tokens(a: RecordedTurn, b: RecordedTurn) -> list[TokenPair]:
     The template's tokens are left out, except the prompt's last. Replies count up to where they part.
     """
     prompts, replies = ([_Words(turn, phase) for turn in (a, b)] for phase in ("reading", "thinking"))
-    pairs = []
+    pairs: list[TokenPair] = []
     matcher = SequenceMatcher(None, prompts[0].words, prompts[1].words, autojunk=False)
     for kind, start_a, stop_a, start_b, stop_b in matcher.get_opcodes():
         if stop_a - start_a == stop_b - start_b:

@@ -87,7 +87,7 @@ class _Turn(NamedTuple):
     """Holds a turn's text, and the indexes of its tokens: all that were read, those of the message, and the reply."""
 
     text: str
-    index: int | None
+    message_index: int | None
     """That of the user's message among the export's. A completion has none."""
     read: range
     message: range
@@ -296,12 +296,12 @@ def _speakers(turn: _Turn, pieces: list[str]) -> Iterator[dict[str, object]]:
     opens = max((at + 1 for at in ends if at < turn.message.start), default=turn.read.start)
     closes = min((at + 1 for at in ends if at >= turn.message.stop), default=turn.message.stop)
     for at in range(turn.read.start, turn.reply.stop):
-        if turn.index is None:
+        if turn.message_index is None:
             yield {}
         elif at < opens:
             yield {"role": "system"}
         else:
-            yield {"role": "user" if at < closes else "assistant", "message": turn.index + (at >= closes)}
+            yield {"role": "user" if at < closes else "assistant", "message": turn.message_index + (at >= closes)}
 
 
 def _parts(turn: _Turn, pieces: list[str]) -> tuple[list[dict[str, object]], Done]:

@@ -13,7 +13,7 @@ from sublens.protocol.record import Thought
 TEXT = "The cat sat on the mat"
 
 
-def written(prompt, reply=(), *, n_layers=5, layers=(1, 3), scores=None):
+def written(prompt, reply=(), *, n_layers=5, layers=(2, 3), scores=None):
     """A turn with no model. `scores` maps a position to its words, each with its score at the first layer."""
     tokens = [{"phase": "reading", "tok": token, "template": token.startswith("<") or None} for token in prompt]
     frames = [
@@ -71,8 +71,8 @@ def test_named_concepts_may_be_phrases_and_sets_and_models_may_differ(lensed):
 
 
 def test_a_word_that_one_side_lacks_is_unknown_and_not_zero():
-    a = written(["a", " b"], scores={0: {"silk": 4, "fly": 8}, 1: {"moth": 9}})
-    b = written(["a", " b"], scores={0: {"silk": 6, "spider": 7, "moth": 8}})
+    a = written(["a", " b", " c"], scores={1: {"silk": 4, "fly": 12}, 2: {"moth": 9}})
+    b = written(["a", " b", " c"], scores={1: {"silk": 6, "spider": 11, "moth": 8}})
     table = sublens.diff(a, b).set_index("word")
     # The other turn has "moth" nearly as strongly at another token, so it comes last.
     assert table.index.tolist() == ["fly", "spider", "silk", "moth"]
@@ -119,6 +119,7 @@ def test_an_alignment_never_goes_back_or_uses_a_token_twice(one, other):
 def test_layers_pair_by_relative_depth():
     a, b = written(["a"], n_layers=11, layers=[1, 5, 6, 9]), written(["a"], n_layers=41, layers=[12, 21, 36])
     assert sublens.align(a, b).layers.to_numpy().tolist() == [[5, 21, 0.5, 0.525], [9, 36, 0.9, 0.9]]
+    assert [sublens.align(a, a, **how).layers.layer_a[0] for how in ({}, {"from_depth": 0})] == [5, 1]
     with pytest.raises(sublens.SublensError, match="no similar depth"):
         sublens.diff(a, written(["a"], n_layers=41, layers=[12]))
     with pytest.raises(sublens.SublensError, match="not a Session"):

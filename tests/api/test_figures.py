@@ -165,6 +165,7 @@ def test_a_figure_that_was_edited_since_is_kept(tmp_path):
     [
         (["--concept", "italy"], "The probability of “italy”"),
         (["--figure", "grid", "--turn", 1, "--from-pos", 14], "The likeliest word"),
+        (["--figure", "grid", "--at", "Louvre"], "The likeliest word"),
         (["--figure", "sweep"], "Where the edit matters for “Rome”"),
         (["--figure", "diff"], "The concepts that differ most"),
         (["--figure", "diff", "--against", ROOT / "demo" / "rome.json"], "The concepts that differ most"),
@@ -208,9 +209,3 @@ def test_the_shell_needs_neither_torch_nor_a_window(tmp_path):
     command = [sys.executable, "-c", script, "export", SWAP, "--out", tmp_path / "figure.png"]
     output = subprocess.run(command, capture_output=True, text=True, check=True, cwd=ROOT).stdout
     assert not {"torch", "matplotlib.pyplot"} & set(json.loads(output.splitlines()[-1]))
-
-
-def test_without_matplotlib_the_error_says_what_to_install(swapped, monkeypatch):
-    monkeypatch.setitem(sys.modules, "matplotlib", None)
-    with pytest.raises(sublens.SublensError, match="pip install matplotlib"):
-        plot.grid(swapped[0])

@@ -70,6 +70,14 @@ def test_the_table_holds_the_commands_scores(model, tiny_folder, tmp_path, capsy
     assert set(sublens.evaluate(model, prompts=ITEMS, quiet=True).lens) == {"logit", model.hello.lens.source}
 
 
+def test_a_place_is_read_at_its_last_token(model):
+    def scores(prompt, **where):
+        items = [{"prompt": prompt, "intermediates": list("abcdefghij")}]
+        return sublens.evaluate(model, prompts=items, k=150, quiet=True, **where).pass_at_k.tolist()
+
+    assert scores("The cat sat on it", at="cat sat") == scores("The cat sat") != scores("The cat sat on it")
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
@@ -78,6 +86,8 @@ def test_the_table_holds_the_commands_scores(model, tiny_folder, tmp_path, capsy
         (lambda model, out: sublens.fit(model, out, corpus=[object()]), "texts or conversations"),
         (lambda model, out: sublens.fit(torch.nn.Linear(1, 1), out), "wrapped first"),
         (lambda model, out: sublens.evaluate(model, prompts=[]), "no items"),
+        (lambda model, out: sublens.evaluate(model, prompts=ITEMS, at="cat"), "Item 2 of prompts cannot be read"),
+        (lambda model, out: sublens.evaluate(model, at=1, position=1), "Give one of them"),
         (lambda model, out: sublens.evaluate(model, prompts=[{"prompt": "a"}]), "Item 1 of prompts needs"),
     ],
 )

@@ -18,6 +18,7 @@ from sublens.protocol.files import parse_session, read_session, stream_session
 from sublens.protocol.page import page_html, session_html
 from sublens.protocol.tables import TABLES, csv_header, csv_parts, csv_text
 from sublens.protocol.turns import Recording
+from sublens.protocol.why import Cause, Why
 from tests.fixtures.samples import SESSION
 from tests.page.story import HELLO, WEBS, first_turn, story, turn
 from tests.protocol.cases import encoded
@@ -177,6 +178,8 @@ def test_damage_late_in_a_session_costs_no_earlier_export(session):
 def test_a_table_made_in_pieces_has_the_rows_of_the_whole(name, monkeypatch):
     monkeypatch.setattr(tables, "_FRAMES_AT_ONCE", 3)
     events, (columns, rows) = read_session(SESSION), TABLES[name]
+    causes = [Cause(word=word, token=word, said=False, estimate=1, pos=1, layer=1, cells=[]) for word in "ab"]
+    events.append(Why(turn=Recording(events).turns[0].user.turn, pos=1, token="c", p=0.5, causes=causes))
     whole = csv_header(columns) + csv_text(map(row.get, columns) for row in rows(Recording(events).turns))
     assert sorted("".join(csv_parts(events, name)).splitlines()) == sorted(whole.splitlines())
     assert len(whole.splitlines()) > 2
