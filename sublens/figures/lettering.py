@@ -89,12 +89,13 @@ class Lettering:
 @cache
 def _font(family: str) -> "FT2Font | None":
     """Opens the regular font of an installed family."""
-    from matplotlib.font_manager import FontProperties, findfont, fontManager
+    from matplotlib.font_manager import fontManager
     from matplotlib.ft2font import FT2Font
 
-    if any(entry.name == family for entry in fontManager.ttflist):
+    if entries := [entry for entry in fontManager.ttflist if entry.name == family]:
+        regular = min(entries, key=lambda entry: (entry.style != "normal", entry.weight not in (400, "normal")))
         with suppress(ValueError, RuntimeError, OSError):
-            font = FT2Font(findfont(FontProperties(family=[family]), fallback_to_default=False))
+            font = FT2Font(regular.fname)
             font.set_size(_MEASURING_SIZE, 72)
             return font
     return None

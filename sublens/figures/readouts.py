@@ -153,7 +153,7 @@ def _track(turn: "Turn", concept: Any, view: dict[str, Any]) -> tuple["DataFrame
         if turn.session.model or not isinstance(concept, str):
             raise
         listed = recorded_words(turn, view)
-        table = listed[listed.word.isin([concept, concept.strip().lower()])]
+        table = listed[listed.word == (concept if concept in set(listed.word) else concept.strip().lower())]
         if table.empty:
             raise SublensError(
                 f"{name_of(concept)!r} was neither watched in this turn nor among its recorded words. "

@@ -40,7 +40,8 @@ class Tokens:
         """Leaves out the template's tokens, except the prompt's last, where the reply's first token is chosen."""
         frames = numbered_frames(turn)
         last = max((pos for pos, frame in frames if frame.phase == "reading"), default=None)
-        own = {pos for pos, frame in frames if not frame.template or pos == last}
+        is_read_whole = turn.recorded.user.messages and not turn.recorded.output  # No reply follows it then.
+        own = {pos for pos, frame in frames if not frame.template or (pos == last and not is_read_whole)}
         given = {pos for pos, _ in frames} if positions is None else set(positions)
         return cls(turn, own & given or given)
 

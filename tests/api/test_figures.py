@@ -153,6 +153,11 @@ def test_only_a_figure_of_ours_is_replaced(form, tmp_path):
     assert out.read_bytes() == theirs
 
 
+def test_a_session_saves_the_overview_of_its_last_turn(swapped, tmp_path):
+    swapped[0].session.save(tmp_path / "turn.svg")
+    assert "Edits: swap France for Italy" in " ".join(text_in(tmp_path / "turn.svg"))
+
+
 def test_a_figure_that_was_edited_since_is_kept(tmp_path):
     plot.save(Figure(), out := tmp_path / "figure.svg")
     out.write_text(out.read_text().replace("<svg ", '<svg xmlns:inkscape="i" '))
