@@ -626,7 +626,7 @@ export interface Why {
    */
   token: string;
   /**
-   * Its probability.
+   * Its probability, which is not rounded, so that its log-odds follow from it.
    */
   p: number;
   causes: Cause[];
