@@ -9,7 +9,7 @@ import { leadingCause, probabilityAfter, shownCauses, whyOf } from "../state/why
 import { palette } from "../views/canvas.js";
 import { absenceLabel, signed } from "../views/format.js";
 import { drawFlow, drawRemoval, roomForCauses } from "../views/why-flow.js";
-import { causeSentences, NO_CAUSES, randomLabel, withoutLabel } from "../views/why-wording.js";
+import { causeSentences, NO_CAUSES, randomLabel, withoutLabel, wordLabel } from "../views/why-wording.js";
 import { placeColumns, provenance, quotedToken, tokenSentence } from "./caption.js";
 import { boxKey, clip, colour, dotKey, keyWith, legend, paragraph, SANS, stack, WIDTH } from "./paper.js";
 import { line, moved, text } from "./svg.js";
@@ -49,7 +49,7 @@ function removalsBlock(why, causes) {
       text(
         0,
         4,
-        clip(cause.word, PLOT.left - 8),
+        clip(wordLabel(cause), PLOT.left - 8),
         cause.said ? {} : { fill: colour("unspoken"), "font-style": "italic" },
       ),
       moved(PLOT.left, 0, drawRemoval(cause, causes, lookAt(PLOT.width, ROW_HEIGHT))),
@@ -86,6 +86,12 @@ export const whyFigure = {
     return {
       width: WIDTH,
       body: stack(
+        {
+          height: 24,
+          marks: [
+            text(0, 22, `Why did it say ${quotedToken(token)}?`, { "font-family": palette().serif, "font-size": 24 }),
+          ],
+        },
         paragraph([[`${claim} `, { "font-weight": "bold" }], evidence], WIDTH),
         { height: FLOW_HEIGHT, marks: drawFlow(scene, lookAt(WIDTH, FLOW_HEIGHT)) },
         removalsBlock(why, causes),

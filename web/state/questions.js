@@ -3,6 +3,7 @@
 /** @import { Depth, LensView } from "./lens-view.js" */
 /** @import { Position, Turn } from "./session.js" */
 import { editsOf } from "./edits.js";
+import { vocabularyOf } from "./lens-view.js";
 import { perReadout } from "./session.js";
 import { whyOf } from "./why.js";
 
@@ -86,14 +87,15 @@ export function missingEffect(turn) {
 }
 
 /**
- * A why that was cancelled before any word was removed is asked for again.
+ * A why that was cancelled before its random removals were measured is asked for again.
  * @type {(token: Position) => AskWhy | null}
  */
 export function missingWhy(token) {
   const { turn, frame } = token;
   const causes = whyOf(token)?.causes;
-  const isChecked = causes && (!causes.length || causes.some(({ measured }) => measured != null));
-  return hasSource(turn) && !isChecked ? { type: "why", turn: `${turn.user.turn}`, pos: Number(frame.pos) - 1 } : null;
+  const isChecked = causes && (!causes.length || causes.some(({ random }) => random));
+  if (isChecked || !hasSource(turn)) return null;
+  return { type: "why", turn: `${turn.user.turn}`, pos: Number(frame.pos) - 1, vocabulary: vocabularyOf(turn) };
 }
 
 /** @type {(lensView: LensView, position: Position, layer: number) => AskDecompose | null} */

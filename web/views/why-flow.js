@@ -8,7 +8,7 @@ import { clamp } from "../state/layout.js";
 import { checkOf, sharesOf } from "../state/why.js";
 import { textWidth } from "./canvas.js";
 import { percent, phaseOf, tokenLabel } from "./format.js";
-import { standingLabel } from "./why-wording.js";
+import { standingLabel, wordLabel } from "./why-wording.js";
 
 /**
  * @typedef {object} Look
@@ -22,8 +22,11 @@ import { standingLabel } from "./why-wording.js";
 /** @typedef {{label: string, position: Position, positions: number[], spaced: boolean, width: number, x: number}} Piece */
 
 const SMALLEST_SOURCE = 0.08;
+const SMALLEST_BEAD = 0.03;
+/** The scale of removals reaches at least this many nats, so that next to nothing looks like it. */
+const SHORTEST_SCALE = 0.5;
 const MOST_SOURCES = 3;
-const LONGEST_PIECE = 14;
+const LONGEST_PIECE = 18;
 const CAPTION = 11;
 
 /** How many words a drawing of this width has room for. @param {number} width */
@@ -32,8 +35,15 @@ export const roomForCauses = (width) => clamp(Math.floor(width / 88), 3, 6);
 /** @type {(look: Look, amount: number) => string} */
 const inkOf = ({ ink }, amount) => ink(amount > 0 ? "edit" : "loss");
 
+/** @type {(last: Piece, position: Position) => boolean} */
+function continues({ label, position: before }, { template, reading, text: more }) {
+  if (template || before.template) return template && before.template;
+  const inWord = /\p{Cased}$/u.test(before.text) && /^\p{Ll}/u.test(more);
+  return inWord && reading === before.reading && label.length + more.length <= LONGEST_PIECE;
+}
+
 /**
- * The text before the token, a piece for each token. A run of the template's tokens is one piece.
+ * The text before the token, in pieces. A word of several tokens is one piece, and so is a run of the template's.
  * @type {(token: Position, font: string, smallFont: string) => Piece[]}
  */
 function piecesBefore({ turn, step }, font, smallFont) {
@@ -41,9 +51,9 @@ function piecesBefore({ turn, step }, font, smallFont) {
   const pieces = [];
   for (const position of turn.positions.slice(0, step)) {
     const [last, pos] = [pieces.at(-1), Number(position.frame.pos)];
-    if (position.template && last?.position.template) {
-      last.positions.push(pos);
-      last.position = position;
+    if (last && continues(last, position)) {
+      const label = position.template ? last.label : last.label + position.text;
+      Object.assign(last, { label, position, positions: [...last.positions, pos] });
       continue;
     }
     const label = position.template
@@ -52,9 +62,9 @@ function piecesBefore({ turn, step }, font, smallFont) {
         : "template"
       : tokenLabel(position).slice(0, LONGEST_PIECE);
     const spaced = position.template || !!last?.position.template || /^\s/.test(position.text);
-    const width = textWidth(label, position.template ? smallFont : font);
-    pieces.push({ label, position, positions: [pos], spaced, width, x: 0 });
+    pieces.push({ label, position, positions: [pos], spaced, width: 0, x: 0 });
   }
+  for (const piece of pieces) piece.width = textWidth(piece.label, piece.position.template ? smallFont : font);
   return pieces;
 }
 
@@ -172,8 +182,11 @@ export function drawFlow({ why, token, causes, chosen, layers }, look) {
   ]);
 
   const pitch = (width - gutter) / columns.length;
-  const centre = gutter + (width - gutter) / 2;
+
   const mouth = columns.reduce((sum, { cause }) => sum + thickness(cause) + 1, 0);
+  // The token stands under the thickest ribbons, which then run least far sideways.
+  const balance = columns.reduce((sum, { cause }, i) => sum + (thickness(cause) + 1) * (i + 0.5), 0) / mouth;
+  const centre = clamp(gutter + balance * pitch, 0.45 * width, 0.62 * width);
   let outlet = centre - mouth / 2;
   const words = columns.map(({ cause, sources: own }, i) => {
     const x = gutter + (i + 0.5) * pitch;
@@ -186,11 +199,11 @@ export function drawFlow({ why, token, causes, chosen, layers }, look) {
       const to = [inlet - (full * share) / 2, wordTop];
       return ribbon([piece.x, textBottom + 1], to, Math.max(1, full * share), fill, opacity);
     });
-    const beads = [...sharesOf(cause, "layer")].map(([layer, share]) =>
-      circle(x, railOf(layer), Math.max(2, 1.9 * Math.sqrt(share * full * scale)), { fill }),
-    );
-    // The stream widens at each layer by that layer's part of the estimate.
     const parts = sharesOf(cause, "layer");
+    const beads = [...parts]
+      .filter(([, share]) => share >= SMALLEST_BEAD)
+      .map(([layer, share]) => circle(x, railOf(layer), Math.max(2, 1.5 * Math.sqrt(share * full * scale)), { fill }));
+    // The stream widens at each layer by that layer's part of the estimate.
     let gathered = 0;
     const banks = rails.map((layer) => {
       gathered += parts.get(layer) ?? 0;
@@ -203,7 +216,7 @@ export function drawFlow({ why, token, causes, chosen, layers }, look) {
     ];
     outlet += full + 1;
     const wanted = cause.said ? 0.72 * wordSize : cause === chosen ? wordSize : 0.82 * wordSize;
-    const size = Math.min(wanted, (100 * (pitch - 8)) / textWidth(cause.word, `100px ${serif}`));
+    const size = Math.min(wanted, (100 * (pitch - 8)) / textWidth(wordLabel(cause), `100px ${serif}`));
     const face = { "font-family": serif, "font-size": size, "font-style": !cause.said && "italic" };
     return svg(
       "g",
@@ -213,8 +226,8 @@ export function drawFlow({ why, token, causes, chosen, layers }, look) {
       svg("polygon", { points: outline.map((point) => point.map((n) => n.toFixed(1))).join(" "), fill, opacity }),
       ribbon([x, railBottom], [outlet - full / 2 - 0.5, saidTop], full, fill, opacity),
       svg("g", { opacity: Math.min(1, opacity + 0.35) }, beads),
-      text(x, wordTop + wordSize - 2, cause.word, { ...face, fill: ink(cause.said ? "muted" : "unspoken") }),
-      text(x, wordTop + wordSize + CAPTION + 5, `${standingLabel(cause)}`, small),
+      text(x, wordTop + wordSize - 2, wordLabel(cause), { ...face, fill: ink(cause.said ? "muted" : "unspoken") }),
+      text(x, wordTop + wordSize + CAPTION + 5, standingLabel(cause, token), small),
     );
   });
 
@@ -267,7 +280,7 @@ export function drawFlow({ why, token, causes, chosen, layers }, look) {
 export function drawRemoval({ estimate, measured, random }, causes, look) {
   const { ink, width, height } = look;
   const amounts = causes.flatMap((one) => [one.estimate, one.measured ?? 0, ...(one.random ?? [])]);
-  const [low, high] = [Math.min(0, ...amounts), Math.max(SMALLEST_SOURCE, ...amounts)];
+  const [low, high] = [Math.min(0, ...amounts), Math.max(SHORTEST_SCALE, ...amounts)];
   const x = (/** @type {number} */ amount) => 6 + ((width - 12) * (amount - low)) / (high - low);
   const bar = { fill: inkOf(look, estimate), opacity: 0.4 };
   return [

@@ -1,13 +1,23 @@
 // A why in plain words, for the page and for its figure.
 /** @import { Cause, Why } from "../generated/protocol" */
 /** @import { Position } from "../state/session.js" */
+import { textOfToken, tokenNamed } from "../state/vocabulary.js";
 import { checkOf, probabilityAfter } from "../state/why.js";
 import { finePercent, percent, spreadLabel, tokenLabel } from "./format.js";
 
 export const NO_CAUSES = "No recorded word before this token is estimated to have helped it.";
 
-/** @param {Cause} cause */
-export const standingLabel = ({ said }) => (said ? "in the text" : "unsaid");
+/** The word as its token spells it, with any capital letter. @param {Cause} cause */
+export function wordLabel({ word, token }) {
+  const spelt = textOfToken(tokenNamed(token) ?? token).trim();
+  return spelt.toLowerCase() === word ? spelt : word;
+}
+
+/** @type {(cause: Cause, token: Position) => string} */
+export function standingLabel({ word, said }, { text }) {
+  if (!said) return "unsaid";
+  return word === text.trim().toLowerCase() ? "the word itself" : "in the text";
+}
 
 /** The token's probability with the word removed. @type {(why: Why, cause: Cause) => string} */
 export const withoutLabel = (why, { measured }) =>
@@ -22,7 +32,8 @@ export const randomLabel = (why, { random }) =>
  * @type {(why: Why, token: Position, cause: Cause) => [claim: string, evidence: string]}
  */
 export function causeSentences(why, token, cause) {
-  const { word, said, estimate, measured } = cause;
+  const { said, estimate, measured } = cause;
+  const word = wordLabel(cause);
   const subject = said ? `“${word}”` : `The unsaid word “${word}”`;
   const verb = (/** @type {number} */ amount) => (amount > 0 ? "helped" : "hindered");
   if (measured == null) {

@@ -13,9 +13,9 @@ import { chip } from "./chips.js";
 import { byId, classes, fill, h, setText, watchSize } from "./dom.js";
 import { absenceLabel, HELD, progressLabel, signed, tokenLabel } from "./format.js";
 import { drawFlow, drawRemoval, roomForCauses } from "./why-flow.js";
-import { causeSentences, NO_CAUSES, randomLabel, withoutLabel } from "./why-wording.js";
+import { causeSentences, NO_CAUSES, randomLabel, withoutLabel, wordLabel } from "./why-wording.js";
 
-const MOST_ROWS = 8;
+const USUAL_ROWS = 6;
 const ROW_PLOT = { width: 170, height: 22 };
 
 /** @type {(size: {width: number, height: number}) => Look} */
@@ -66,7 +66,7 @@ export function whyView(app) {
       { viewBox: `0 ${-height / 2} ${width} ${height}`, "aria-hidden": "true" },
       drawRemoval(cause, rows, lookAt(ROW_PLOT)),
     );
-    const name = h("button", { value: word, ariaPressed: `${cause === shown?.cause}` }, word);
+    const name = h("button", { value: word, ariaPressed: `${cause === shown?.cause}` }, wordLabel(cause));
     return h(
       "tr",
       { className: classes("", { unsaid: !said }), onclick: () => store.update({ cause: word }) },
@@ -87,14 +87,18 @@ export function whyView(app) {
     const [claim, evidence] = chosen ? causeSentences(why, token, chosen) : [NO_CAUSES, ""];
     const isAwaited = isChecking && chosen?.measured == null;
     fill(byId("why-story"), h("b", {}, claim), " ", isAwaited ? "Checking by taking it out…" : evidence);
-    setText(byId("why-remove"), `Rerun without “${chosen?.word}”`);
+    setText(byId("why-remove"), `Rerun without “${chosen ? wordLabel(chosen) : ""}”`);
 
     const causes = shownCauses(why, roomForCauses(size.width), picked);
     const scene = { why, token, causes, chosen, layers: store.state.session?.hello.layers ?? [] };
     const label = `From the text, through the words ${causes.map(({ word }) => word).join(", ")}, to “${tokenLabel(token)}”`;
     fill(flow, size.width > 0 && svg("svg", { role: "img", "aria-label": label }, drawFlow(scene, lookAt(size))));
 
-    const rows = shownCauses(why, MOST_ROWS, picked);
+    const rows = shownCauses(
+      why,
+      Math.max(USUAL_ROWS, why.causes.filter(({ measured }) => measured != null).length + 1),
+      picked,
+    );
     const hadFocus = byId("why-rows").contains(document.activeElement);
     fill(byId("why-rows"), ...rows.map((cause) => row(why, cause, rows, isChecking)));
     if (hadFocus) /** @type {HTMLElement | null} */ (byId("why-rows").querySelector('[aria-pressed="true"]'))?.focus();
