@@ -15,7 +15,7 @@ import { DEFAULT_SETTINGS } from "../../web/state/store.js";
 import { isUnspoken, tagOf } from "../../web/state/tags.js";
 import { DEFAULT_VIEW, openingView, readView, spellView } from "../../web/state/view-state.js";
 import { checkOf, keyTokenOf, leadingCause, probabilityAfter, sharesOf, shownCauses } from "../../web/state/why.js";
-import { editName } from "../../web/views/format.js";
+import { editName, spellingLabel } from "../../web/views/format.js";
 
 const HELLO = {
   type: "hello",
@@ -229,7 +229,7 @@ test("a quantised model is not the same as the one that it was made from", () =>
   assert.ok(!sameInstrument(HELLO, { ...HELLO, quantization: "nf4" }));
 });
 
-test("a phrase peaks at its best rank, and has no probability at any depth", () => {
+test("a phrase peaks at its best score, and has no probability at any depth", () => {
   const track = { p: [null, null, null, null], rank: [50, 2, 7, 1], score: [1, 5, 3, 9] };
   const rows = [{ pos: 0, watch: { "New York": track } }];
   const watched = { type: "watched", turn: "a", lens: "main", layers: [0, 1, 2, 3], spellings: [], rows };
@@ -297,4 +297,23 @@ test("a why is told by the unsaid word whose removal really costs most", () => {
       [2, 0.5],
     ],
   );
+});
+
+test("a set may be longer than a word, but not empty or past the limit of members", () => {
+  const setOf = (count) => `s${count}={${Array.from({ length: count }, (_, i) => `w${i}`)}}`;
+  assert.deepEqual(withPins([], [setOf(0), setOf(200), "a", setOf(60)]), [setOf(200), "a"]);
+});
+
+test("edits that only Python can make have names", () => {
+  const edits = [
+    { op: "mix", word: "␣cat", to: "␣dog" },
+    { op: "ablate", word: "x", top: 5 },
+    { op: "steer", word: "pets={cat, dog}" },
+  ];
+  assert.deepEqual(edits.map(editName), ["mix cat with dog", "remove the 5 strongest directions", "amplify pets"]);
+});
+
+test("an older session still says that it tracked only the start of a word", () => {
+  const spelling = { word: "Quixotic", tracked: ["␣Qu"], split: ["␣Qu", "ix", "otic"] };
+  assert.equal(spellingLabel(spelling), "splits into ␣Qu · ix · otic; only its start is tracked: ␣Qu");
 });

@@ -42,13 +42,13 @@ def test_a_word_is_watched_after_a_turn_and_during_the_next(live, server, new_pa
     chat(page, MESSAGE)
     go_to(page, FRAME)
     watch(page, "Paris, Quixotic")
-    expect(page.locator("#splits")).to_contain_text("Quixotic splits into")
+    expect(page.locator("#landmarks tr").last).to_contain_text("read as a whole")
     page.get_by_label("Every layer").check()
     expect(page.locator("#by-layer .series").first.locator(".point")).to_have_count(4)
     events = saved(page, tmp_path)
     track = row_at(events["watched"], FRAME, layers=[0, 1, 2, 3]).watch["Paris"]
     titles = page.locator("#by-layer .series").first.locator(".point title").all_text_contents()
-    assert [int(title.rpartition("rank ")[2]) for title in titles] == track.rank
+    assert [int(title.rpartition("rank ")[2].split(",")[0]) for title in titles] == track.rank
     peak = track.p.index(max(track.p[:-1]))  # The last block is the output, and no reading of the lens.
     expect(page.locator("#landmarks td").first).to_contain_text(f"peaks at layer {peak}")
     assert all(frame.watch is None for frame in events["frame"])

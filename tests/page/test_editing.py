@@ -2,6 +2,7 @@
 
 from playwright.sync_api import expect
 
+from sublens import load_session
 from tests.page.driving import PHONE, button, chat, download, go_to, saved, settle, view, wait_for_answers
 
 MESSAGE = "The capital of France is"
@@ -20,12 +21,10 @@ def test_a_swap_reruns_the_turn_and_replays_with_its_effect_and_sweep(live, tiny
     chosen = page.locator("#ranking b").first.inner_text()
     page.locator("#ranking button").first.click()
     button(page, "Swap for…").click()
-    page.get_by_label("Swap for").fill("Parisian")
+    page.get_by_label("Swap for").fill("Paris Rome")
     page.keyboard.press("Enter")
-    expect(page.locator("#edit-problem")).to_contain_text('"Parisian" is')
-    button(page.locator("#edit-choices"), "Paris").click()
     wait_for_run(page, "2 of 2")
-    expect(page.locator("#replies h3")).to_have_text(["Unedited", f"{chosen} → Paris"])
+    expect(page.locator("#replies h3")).to_have_text(["Unedited", f"{chosen} → Paris Rome"])
 
     page.get_by_label("Another answer").fill("Rome")
     page.keyboard.press("Enter")
@@ -117,3 +116,20 @@ def test_edits_are_narrowed_on_the_grid_stacked_kept_in_force_and_taken_off(live
     assert (steer.strength, steer.layers, steer.from_pos, steer.to_pos) == (5, [1, 2], 4, 6)
     view(page, "Compare")
     expect(page.locator("#replies h3")).to_have_text([f"amplify spider, remove {removed}", f"remove {removed}"])
+
+
+def test_the_page_and_python_agree_on_unspoken_words_a_why_and_a_decomposition(live, tiny_server, tmp_path):
+    page = live(tiny_server)
+    chat(page, MESSAGE)
+    page.get_by_role("button", name="Why did it say").click()
+    expect(page.locator("#why-story")).to_contain_text("Random removals")
+    view(page, "Grid")
+    page.locator("#grid .current .cell").first.click()
+    expect(page.locator("#decomposition")).to_contain_text("Made of")
+
+    events = saved(page, tmp_path)
+    (why,), (decomposition,) = events["why"], events["decomposition"]
+    expect(page.locator("#decomposition .chip b")).to_have_text([part.word for part in decomposition.parts])
+    assert why.pos == decomposition.pos - 1
+    (turn,) = load_session(download(page, "Save as JSON", tmp_path)).turns
+    expect(page.get_by_role("group", name="Unspoken").locator("b")).to_have_text(list(turn.unspoken().word[:4]))

@@ -98,7 +98,7 @@ def test_a_token_is_explained_checked_exported_replayed_and_rerun(scripted, repl
     expect(page.locator("#why-story")).to_contain_text("“spider” seems to have helped. Checking")
     server.send(why(measured=2.1972, random=[0.0, -0.1]), answered(question))
     expect(page.locator("#why-story")).to_contain_text(
-        "“eight” falls from 90% to 50%. Random removals of the same size leave 90% to 91%."
+        "“eight” falls from 90% to 50%. Random removals leave 90% to 91%."
     )
     expect(page.locator("#why-flow [data-word]")).to_have_count(3)
     assert page.evaluate("contrastFaults()")["faults"] == []

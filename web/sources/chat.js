@@ -3,7 +3,7 @@
 /** @import { Player } from "../state/player.js" */
 /** @import { SessionEvent, Turn } from "../state/session.js" */
 /** @import { Store } from "../state/store.js" */
-import { draftAfterRefusal, editsOf } from "../state/edits.js";
+import { editsOf, isMix } from "../state/edits.js";
 import { chatRequest, extrasOf, rerunRequest } from "../state/request.js";
 import { Session, sameInstrument } from "../state/session.js";
 import { NO_PLACE, openingView, spellView } from "../state/view-state.js";
@@ -117,12 +117,16 @@ export class Chat {
     const { store } = this;
     const { settings, link } = store.state;
     if (!this.canSend || !link.hello) return;
+    // A refusal is shown in the form of the edit that was being written, or else of the last one.
+    const draft =
+      store.state.draft?.edits === edits
+        ? store.state.draft
+        : { turn, edits, index: edits.findLastIndex((edit) => !isMix(edit)) };
     /** @param {Refusal} error */
-    const onRefused = (error) =>
-      store.update({ draft: draftAfterRefusal(turn, edits, error.word), refusal: { question: null, error } });
+    const onRefused = (error) => store.update({ draft, refusal: { question: null, error } });
     this.#sent = {
       onAccepted: () => store.update({ draft: null, refusal: null, word: null, view: "compare", tab: "thoughts" }),
-      onRefused: edits.length ? onRefused : undefined,
+      onRefused: draft.index >= 0 ? onRefused : undefined,
     };
     this.#request(rerunRequest(turn, settings, link.hello), turn.user.text, edits);
   }

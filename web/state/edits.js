@@ -62,20 +62,15 @@ export function scopeOf(hello, span) {
   return { from_pos: span.first.frame.pos, to_pos: span.last.frame.pos, ...(layers.length ? { layers } : {}) };
 }
 
-/**
- * The draft that lets the user put right a word that the server refused, if it is one of the edits'.
- * @type {(turn: Turn, edits: Intervention[], refused: string | null | undefined) => Draft}
- */
-export function draftAfterRefusal(turn, edits, refused) {
-  const index = edits.findIndex(({ word, to }) => refused != null && (word === refused || to === refused));
-  return { turn, edits, index: index < 0 ? edits.length - 1 : index };
-}
+/** A mix changes the token that goes in, and has neither layers nor a form. @param {Intervention} edit */
+export const isMix = ({ op }) => op === "mix";
 
 /**
  * Whether the edit changes this layer at this token.
  * @type {(edit: Intervention, hello: Hello, position: Position, layer: number | null) => boolean}
  */
-export function covers({ layers, from_pos, to_pos }, { band }, { frame: { pos } }, layer) {
+export function covers(edit, { band }, { frame: { pos } }, layer) {
+  const { layers, from_pos, to_pos } = edit;
   const inRange = pos != null && pos >= (from_pos ?? 1) && pos <= (to_pos ?? pos);
-  return inRange && layer !== null && (layers ?? band ?? []).includes(layer);
+  return inRange && !isMix(edit) && layer !== null && (layers ?? band ?? []).includes(layer);
 }

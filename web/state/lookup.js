@@ -67,7 +67,7 @@ export const readingIn = (concept, { p, rank, score, member }, row) => ({
   ...(member && { member: membersOf(concept)[member[row]] }),
 });
 
-/** A phrase, and a set since it may hold one, is compared and drawn by its rank. @param {Reading} reading */
+/** A phrase, and a set since it may hold one, is drawn by its rank. @param {Reading} reading */
 export const isRanked = ({ p, member }) => p === null || member !== undefined;
 
 /** From 0 to 1, on a log scale with the top rank at 1. @param {number} rank */
@@ -76,11 +76,13 @@ export const rankShade = (rank) => Math.max(0, 1 - Math.log10(rank) / RANK_DECAD
 /** From 0 to 1, for a cell's shade. @param {Reading} reading */
 export const shadeOf = (reading) => (isRanked(reading) ? rankShade(Number(reading.rank)) : emphasis(Number(reading.p)));
 
-/** Whether one reading of a concept is stronger than another, or than none. @type {(one: Reading, other?: Reading) => boolean} */
-export function isStronger(one, other) {
-  if (!other) return true;
-  if (!isRanked(one) && !isRanked(other)) return Number(one.p) > Number(other.p);
-  return (Number(other.rank) - Number(one.rank) || Number(one.score) - Number(other.score)) > 0;
+/**
+ * Whether one reading of a concept is stronger than another, or than none. Without a probability, the score decides.
+ * @type {(one: Reading, other?: Reading, byScore?: boolean) => boolean}
+ */
+export function isStronger(one, other, byScore = one.p === null || other?.p === null) {
+  const measure = byScore ? "score" : "p";
+  return !other || Number(one[measure]) > Number(other[measure]);
 }
 
 /**

@@ -10,15 +10,16 @@ import { isStronger, readingIn } from "./lookup.js";
  * @typedef {object} Path
  * @property {Point[]} points Only where the word was recorded.
  * @property {Point} [ignition] The first at which it is among the top ten.
- * @property {Point} [peak] Where it is most probable, or for a phrase or a set best ranked.
+ * @property {Point} [peak] Where it is most probable, or with a phrase where it scores highest.
  */
 
 export const IGNITION_RANK = 10;
 
 /** @type {(points: Point[]) => Point | undefined} */
 function peakOf(points) {
+  const byScore = points.some(({ p }) => p === null);
   let peak = points.at(0);
-  for (const point of points) if (isStronger(point, peak)) peak = point;
+  for (const point of points) if (isStronger(point, peak, byScore)) peak = point;
   return peak;
 }
 

@@ -2,7 +2,7 @@
 /** @import { AskComplete, AskDecompose, AskEffect, AskRead, AskSweep, AskTerrain, AskWatch, AskWhy, Source } from "../generated/protocol" */
 /** @import { Depth, LensView } from "./lens-view.js" */
 /** @import { Position, Turn } from "./session.js" */
-import { editsOf } from "./edits.js";
+import { editsOf, isMix } from "./edits.js";
 import { vocabularyOf } from "./lens-view.js";
 import { perReadout } from "./session.js";
 import { whyOf } from "./why.js";
@@ -26,8 +26,8 @@ export function sourceOf(turn) {
   const edits = editsOf(turn);
   const before = user.before ?? [];
   const ids = /** @type {Source["ids"]} */ ([...before, ...positions.map(({ frame }) => frame.id)]);
-  const reply = before.length + positions.filter(({ reading }) => reading).length;
-  const message = positions.find(({ template }) => !template)?.frame.pos;
+  const reply = user.reply_start ?? before.length + positions.filter(({ reading }) => reading).length;
+  const message = positions.find(({ template, frame }) => !template && frame.role !== "system")?.frame.pos;
   return { ids, start: before.length, reply, message, interventions: edits.length ? edits : undefined };
 }
 
@@ -82,7 +82,8 @@ export function* rereadings(turns, lenses) {
 
 /** @type {(turn: Turn) => AskEffect | null} */
 export function missingEffect(turn) {
-  const measurable = editsOf(turn).length > 0 && hasSource(turn) && turn.done?.reason !== "error";
+  const measurable =
+    editsOf(turn).length > 0 && !editsOf(turn).some(isMix) && hasSource(turn) && turn.done?.reason !== "error";
   return measurable && !turn.answers.verdict ? { type: "effect", turn: `${turn.user.turn}` } : null;
 }
 

@@ -4,7 +4,7 @@
 /** @import { Position } from "./session.js" */
 import { countBefore } from "./lists.js";
 import { historyOf, mentionsOf } from "./mentions.js";
-import { thoughtAt, weightOf } from "./readout.js";
+import { prominence, thoughtAt, weightOf } from "./readout.js";
 import { perReadout } from "./session.js";
 import { isFunctionWord } from "./vocabulary.js";
 
@@ -59,7 +59,7 @@ export const isUnspoken = (lensView, position, word) =>
   !isFunctionWord(word) && tagOf(lensView, position, word).kind === "never";
 
 /**
- * The frame's words, each once and most telling first, as the "unspoken only" switch leaves them.
+ * The frame's words, each once and most prominent first, as the "unspoken only" switch leaves them.
  * @type {(lensView: LensView, position: Position, unspokenOnly: boolean) => Thought[]}
  */
 export function shownThoughts(lensView, position, unspokenOnly) {
@@ -67,5 +67,5 @@ export function shownThoughts(lensView, position, unspokenOnly) {
     .thoughts(position)
     .filter((thought) => thoughtAt(lensView, position, thought.w) === thought)
     .filter((thought) => !unspokenOnly || isUnspoken(lensView, position, thought.w))
-    .sort((a, b) => weightOf(b) - weightOf(a) || b.p - a.p);
+    .sort((a, b) => prominence(b) - prominence(a));
 }

@@ -1,4 +1,4 @@
-// In the inspector: the whole words and phrases that a word which leads a readout may be the start of.
+// Under the inspected word's trace: the whole words and phrases that a word which leads a readout may be the start of.
 /** @import { App } from "../main.js" */
 /** @import { Store } from "../state/store.js" */
 import { changes } from "../state/memo.js";
@@ -9,7 +9,7 @@ import { byId, fill, h } from "./dom.js";
 import { rankLabel, scoreLabel } from "./format.js";
 import { pinWords } from "./pins.js";
 
-const MOST_OFFERED = 4;
+const MOST_OFFERED = 6;
 
 /**
  * The cell at the cursor in which the inspected word is likeliest, of those that it leads.
@@ -18,7 +18,7 @@ const MOST_OFFERED = 4;
 function leadingCell({ subject, lensView, state: { cursor } }) {
   const thoughts = cursor ? lensView.thoughts(cursor) : [];
   const thought = thoughts.find(({ w }) => w === subject?.word);
-  // Candidates are told apart by their scores, which older sessions have none to compare with.
+  // The candidates' scores mean little unless the word has one to compare them with.
   if (!cursor || thought?.score == null || isFunctionWord(thought.w)) return undefined;
   const [led] = thought.prof
     .filter(([layer, p]) => thoughts.every(({ prof }) => prof.every((other) => other[0] !== layer || other[1] <= p)))
@@ -52,6 +52,6 @@ export function completionsPainter({ store, asker }) {
         onclick: () => watch(text),
       }),
     );
-    fill(byId("completions"), chips.length > 0 && h("small", {}, "May stand for"), ...chips);
+    fill(byId("completions"), chips.length > 0 && h("small", {}, `“${found?.word}” may stand for`), ...chips);
   };
 }

@@ -18,7 +18,7 @@ const NAMES = /** @type {const} */ ([
 // The same as in sublens/protocol/checks.py.
 const MOST_EDITS = 16;
 const STRONGEST = 100;
-const MOST_DIRECTIONS = 25;
+const MOST_DIRECTIONS = 50;
 
 const USUAL_DIRECTIONS = 10;
 

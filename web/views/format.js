@@ -89,7 +89,10 @@ export const rankLabel = (rank) => `rank ${rank.toLocaleString("en")}`;
 /** Where the labels of a scale of shades stand, from 0 to 1. @type {(byRank: boolean) => [share: number, label: string][]} */
 export const scaleTicks = (byRank) =>
   byRank
-    ? [10_000, 100, 10, 1].map((rank) => [rankShade(rank), rank > 1 ? rank.toLocaleString("en") : "rank 1"])
+    ? [10_000, 100, 10, 1].map((rank) => [
+        rankShade(rank),
+        rank > 1 ? rank.toLocaleString("en", { notation: "compact" }) : "rank 1",
+      ])
     : [0, 0.01, 0.1, 0.5, 1].map((p) => [emphasis(p), `${p * 100}${p ? "%" : ""}`]);
 
 /** @param {number} score */
@@ -125,6 +128,7 @@ export function editName(edit) {
   if (top) return `remove the ${top === 1 ? "strongest direction" : `${top} strongest directions`}`;
   const [word, to] = [edit.word, edit.to].map((name) => name && nameOf(name).replace(/^␣(?=\p{L})/u, ""));
   if (op === "swap") return `${word}${swapArrow(edit)}${to}`;
+  if (op === "mix") return `mix ${word} with ${to}`;
   if (op === "ablate") return `remove ${word}`;
   return `${(strength ?? 1) < 0 ? "suppress" : "amplify"} ${word}`;
 }

@@ -4,7 +4,7 @@
 import { conceptsIn, nameOf } from "../state/concepts.js";
 import { changes } from "../state/memo.js";
 import { hasSource } from "../state/questions.js";
-import { LONGEST_WORD, MOST_PINS, spellingOf, watchedWords, withPins } from "../state/selection.js";
+import { LONGEST_WORD, MOST_MEMBERS, MOST_PINS, spellingOf, watchedWords, withPins } from "../state/selection.js";
 import { chip } from "./chips.js";
 import { byId, fill, h } from "./dom.js";
 import { spellingLabel } from "./format.js";
@@ -19,7 +19,10 @@ export function pinWords(store, words) {
   const pins = withPins(store.state.pins, words);
   const fits = words.every((word) => pins.includes(word));
   if (fits) store.update({ pins });
-  else store.complain(`Up to ${MOST_PINS} words can be watched at once, each of up to ${LONGEST_WORD} characters.`);
+  else
+    store.complain(
+      `Up to ${MOST_PINS} words can be watched at once, each of up to ${LONGEST_WORD} characters. Sets hold 1 to ${MOST_MEMBERS} in all.`,
+    );
   return fits;
 }
 

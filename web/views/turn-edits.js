@@ -4,7 +4,7 @@
 import { resultKey } from "../state/answers.js";
 import { mostMoved, positionAt } from "../state/comparison.js";
 import { nameOf } from "../state/concepts.js";
-import { editsOf } from "../state/edits.js";
+import { editsOf, isMix } from "../state/edits.js";
 import { h } from "./dom.js";
 import { editName, editScope, finePercent, swapArrow, verdictLabel } from "./format.js";
 
@@ -26,7 +26,7 @@ function editRow({ store, chat, player }, turn, index) {
   return h(
     "li",
     {},
-    h("button", { disabled, title: "Change this edit", onclick: change }, ...parts),
+    h("button", { disabled: disabled || isMix(edit), title: "Change this edit", onclick: change }, ...parts),
     h(
       "button",
       { disabled, ariaLabel: `Take off ${editName(edit)}`, title: "Take this edit off", onclick: remove },

@@ -5,6 +5,9 @@ import { textOfToken, tokenNamed } from "../state/vocabulary.js";
 import { checkOf, probabilityAfter } from "../state/why.js";
 import { finePercent, percent, spreadLabel, tokenLabel } from "./format.js";
 
+/** A change of fewer nats than this is called a little one. */
+const SLIGHT = 0.5;
+
 export const NO_CAUSES = "No recorded word before this token is estimated to have helped it.";
 
 /** The word as its token spells it, with any capital letter. @param {Cause} cause */
@@ -46,8 +49,11 @@ export function causeSentences(why, token, cause) {
     before === after
       ? `stays at ${before}${fold === "1" ? "" : `, though its odds change ${fold}-fold`}`
       : `${direction} from ${before} to ${after}`;
-  const evidence = `Take it out, and “${tokenLabel(token)}” ${change}.${random && ` Random removals of the same size leave ${random}.`}`;
+  const evidence = `Take it out, and “${tokenLabel(token)}” ${change}.${random && ` Random removals leave ${random}.`}`;
   const check = checkOf(cause);
   if (check === "like random") return [`${subject} made no clear difference.`, evidence];
-  return [`${subject} ${verb(measured)}${check === "reversed" ? ", against the estimate" : ""}.`, evidence];
+  return [
+    `${subject} ${verb(measured)}${Math.abs(measured) < SLIGHT ? " a little" : ""}${check === "reversed" ? ", against the estimate" : ""}.`,
+    evidence,
+  ];
 }
