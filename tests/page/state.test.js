@@ -12,7 +12,7 @@ import { chatRequest, rerunRequest } from "../../web/state/request.js";
 import { withPins } from "../../web/state/selection.js";
 import { Session, sameInstrument } from "../../web/state/session.js";
 import { DEFAULT_SETTINGS } from "../../web/state/store.js";
-import { isUnspoken, tagOf } from "../../web/state/tags.js";
+import { isUnspoken, shownThoughts, tagOf } from "../../web/state/tags.js";
 import { DEFAULT_VIEW, openingView, readView, spellView } from "../../web/state/view-state.js";
 import { checkOf, keyTokenOf, leadingCause, probabilityAfter, sharesOf, shownCauses } from "../../web/state/why.js";
 import { editName, spellingLabel } from "../../web/views/format.js";
@@ -316,4 +316,19 @@ test("edits that only Python can make have names", () => {
 test("an older session still says that it tracked only the start of a word", () => {
   const spelling = { word: "Quixotic", tracked: ["␣Qu"], split: ["␣Qu", "ix", "otic"] };
   assert.equal(spellingLabel(spelling), "splits into ␣Qu · ix · otic; only its start is tracked: ␣Qu");
+});
+
+test("words are listed by probability, with background counting for less", () => {
+  const readings = [
+    ["stuff", 0.9, 1],
+    ["silk", 0.2, 9],
+    ["spider", 0.3, 6],
+    ["faint", 0.001, 9],
+  ];
+  const thoughts = readings.map(([w, p, score]) => ({ w, p, score, d: 0, prof: [[0, p]] }));
+  const session = Session.from([HELLO, ...turn([{ text: "web", thoughts }], [])]);
+  const listed = (unspokenOnly) =>
+    shownThoughts(session.lensView("main", "english"), session.positions[0], unspokenOnly).map(({ w }) => w);
+  assert.deepEqual(listed(false), ["spider", "silk", "stuff", "faint"]);
+  assert.deepEqual(listed(true), ["spider", "silk", "faint"]);
 });

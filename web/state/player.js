@@ -39,7 +39,7 @@ export class Player {
   }
 
   /**
-   * With no frame in the address, a recording plays from its start, and a chat rests in its last turn.
+   * With no frame in the address, a recording plays from its start, and a chat is paused at its end.
    * @type {(patch: Partial<Store["state"]>, address: string) => void}
    */
   #show(patch, address) {
@@ -57,7 +57,6 @@ export class Player {
     if (view.cursor) return;
     this.#moveTo(isChat ? Number.POSITIVE_INFINITY : 0);
     if (!isChat) this.store.update({ mode: "playing" });
-    else if (view.leaf?.done) this.#comeToRest();
   }
 
   #leaveBranch() {

@@ -1,4 +1,4 @@
-// A row for every token, with its three most telling words. Only the rows in view exist, and they are reused.
+// A row for every token, with its three most prominent words. Only the rows in view exist, and they are reused.
 /** @import { View } from "../main.js" */
 /** @import { Position } from "../state/session.js" */
 import { changes } from "../state/memo.js";

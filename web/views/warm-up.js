@@ -49,6 +49,7 @@ export function warmUpView({ store, player, chat, recordings }) {
     if (!changed(link, source, recording)) return;
     const isReady = link.stage === "ready";
     byId("warm-up").hidden = source?.kind !== "demo" && (recording === null || link.stage !== "loading");
+    if (byId("warm-up").hidden) return setText(byId("warm-up-status"), "");
     byId("warm-up-done").hidden = !isReady;
     progress.hidden = link.stage !== "loading";
     fill(byId("warm-up-what"), h("span", { className: "badge" }, "Recording"), " ", h("b", {}, recording));
