@@ -1,6 +1,6 @@
 """Finds the few words whose directions add up to a state, which is how Gurnee et al. define the workspace's contents.
 
-The dictionary is every token's unit direction. It is never built: a product with it is the lens and then the head.
+The dictionary holds every word's unit direction. It is never built: a product with it is the lens and then the head.
 """
 
 from typing import NamedTuple
@@ -23,7 +23,8 @@ from sublens.protocol.record import rounded
 
 _CANDIDATES = 16  # For each step, the tokens whose directions are computed exactly.
 _PROBES = 256
-_LEAST_GAIN = 1e-6  # Of the state's squared length. Less is rounding.
+_EXTRA_STEPS = 4  # A word that was only a first guess drops out once the right ones have joined it.
+_LEAST_COEFFICIENT = 1e-3  # Of a unit state. Less is rounding.
 
 
 class Parts(NamedTuple):
@@ -50,10 +51,8 @@ def decompose(engine: Engine, state: torch.Tensor, readout: Readout, k: int) -> 
     if not (length := float(state.norm())):
         raise SublensError("The vector is all zeros, so there is nothing to decompose.")
     found, explained = yield from _pursue(engine, state / length, readout, k)
-    # Shuffling the coordinates and their signs turns the dictionary at random, and keeps its size and its angles.
-    generator = torch.Generator().manual_seed(0)
-    signs = torch.randint(2, state.shape, generator=generator) * 2 - 1
-    turned = state[torch.randperm(len(state), generator=generator)] * signs / length
+    # To turn the dictionary at random, which keeps its size and its angles, is to make the state a random direction.
+    turned = normalize(torch.randn(state.shape, generator=torch.Generator().manual_seed(0)).double(), dim=0)
     _, random = yield from _pursue(engine, turned, readout, len(found))
     tokens = {engine.vocabulary.visible(id_): size * length for id_, size in found.items()}
     parts = [
@@ -66,31 +65,31 @@ def decompose(engine: Engine, state: torch.Tensor, readout: Readout, k: int) -> 
 def _pursue(engine: Engine, state: torch.Tensor, readout: Readout, k: int) -> Task[tuple[dict[int, float], float]]:
     """Returns the coefficient of each chosen token for a unit state, and the share that they explain."""
     (layer,), directions = readout.layers, Directions(engine.unembedding, readout.lens)
-    name = f"lengths {readout.name_of(layer)}"
+    name = f"word lengths {readout.name_of(layer)}"
     scales, rest = (
         (yield from engine.background.cached(name, lambda: _inverse_lengths(engine, readout)))["scales"],
         state,
     )
     ids, atoms, sizes = torch.zeros(0, dtype=torch.long), state.new_zeros(0, len(state)), state.new_zeros(0)
-    # A step past k lets a token that was only a first guess drop out, once the right ones have joined it.
-    for _ in range(2 * k):
+    for _ in range(k and k + _EXTRA_STEPS):
         matches = _products(engine, readout, rest[None])[0] * scales
         candidates = matches.topk(min(_CANDIDATES, len(matches))).indices
-        candidates = candidates[matches[candidates] > 0]
-        theirs = normalize(directions.at(layer, candidates).double(), dim=-1) if len(candidates) else atoms[:0]
-        if not len(theirs) or (exact := theirs @ rest).max() ** 2 < _LEAST_GAIN:
+        theirs = normalize(directions.at(layer, candidates).double(), dim=-1)
+        exact = (theirs @ rest) * (scales[candidates] > 0)
+        if exact.max() < _LEAST_COEFFICIENT:
             break
-        more, among = (
+        ids, atoms = (
             torch.cat([ids, candidates[exact.argmax(), None]]),
             torch.cat([atoms, theirs[exact.argmax(), None]]),
         )
-        fitted = _fit(among, state)
-        kept = fitted.topk(min(k, int((fitted**2 >= _LEAST_GAIN).sum()))).indices
-        fitted = _fit(among[kept], state)
-        if (left := state - fitted @ among[kept]).norm() ** 2 > rest.norm() ** 2 - _LEAST_GAIN:
-            break
-        ids, atoms, sizes, rest = more[kept], among[kept], fitted, left
+        sizes = _fit(atoms, state)
+        rest = state - sizes @ atoms
         yield None
+    while len(ids) > k or (len(ids) and sizes.min() < _LEAST_COEFFICIENT):
+        kept = torch.arange(len(ids)) != sizes.argmin()
+        ids, atoms = ids[kept], atoms[kept]
+        sizes = _fit(atoms, state) if len(ids) else sizes[kept]
+    rest = state - sizes @ atoms
     return dict(zip(ids.tolist(), sizes.tolist(), strict=True)), max(1 - float(rest.norm()) ** 2, 0)
 
 
@@ -104,7 +103,7 @@ def _products(engine: Engine, readout: Readout, vectors: torch.Tensor) -> torch.
 def _inverse_lengths(engine: Engine, readout: Readout) -> Task[Tensors]:
     """Estimates one over each direction's length from random probes, which is enough to find candidates.
 
-    It is 0 for markers and for the head's spare rows, which are no words.
+    It is 0 for the tokens that are no words.
     """
     width, squares = engine.model.d_model, torch.zeros(engine.model.vocab_size)
     random = torch.randn(width, min(_PROBES, width), generator=torch.Generator().manual_seed(0))
@@ -112,10 +111,7 @@ def _inverse_lengths(engine: Engine, readout: Readout) -> Task[Tensors]:
     for batch in engine.runner.head_batches(range(len(probes)), 1):
         squares += _products(engine, readout, probes[batch.start : batch.stop]).square_().sum(dim=0)
         yield None
-    scales = squares.clamp(min=1e-20).rsqrt()
-    scales[[id_ for id_ in engine.vocabulary.markers if id_ < len(scales)]] = 0
-    scales[len(engine.model.tokenizer) :] = 0
-    return {"scales": scales}
+    return {"scales": squares.clamp(min=1e-20).rsqrt() * engine.filters["words"].allowed.cpu()}
 
 
 def _fit(atoms: torch.Tensor, state: torch.Tensor) -> torch.Tensor:

@@ -9,7 +9,7 @@ import json
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.resources import files
 from pickle import UnpicklingError
 from typing import get_args
@@ -98,13 +98,13 @@ class Background:
 
     def learn(self, readout: Readout) -> Task[None]:
         """Runs the texts through the model, and reads each of the readout's layers in full, unless that is cached."""
-        first = 0.0
-        if not self._texts:
-            self._texts, first = (yield from share_of(self.cached("texts", self._run_texts), 0, 0.7)), 0.7
+        first = 0 if self._texts else 0.7
+        self._texts = self._texts or (yield from share_of(self.cached("texts", self._run_texts), 0, first))
+        each = (1 - first) / len(readout.layers)
         for done, layer in enumerate(readout.layers):
             if (key := readout.name_of(layer)) not in self._tables:
-                self._tables[key] = yield from self.cached(key, lambda: self._read_layer(readout, layer))  # noqa: B023
-                yield first + (1 - first) * (done + 1) / len(readout.layers)
+                task = self.cached(key, partial(self._read_layer, readout, layer))
+                self._tables[key] = yield from share_of(task, first + done * each, first + (done + 1) * each)
 
     def of_words(self, readout: Readout, vocabulary: VocabularyName) -> WordBackground:
         """Returns what it takes to score any token at the readout's layers."""
@@ -200,6 +200,6 @@ class Background:
             for name in reversed(get_args(VocabularyName)):  # Each masks in place, so the widest comes first.
                 top, ids = self._filters[name].select(logits, TOKENS_PER_LAYER).unbind(dim=-1)
                 shown[name].append(ids.where(top.isfinite(), -1).int().cpu())
-            yield None
+            yield batch.stop / len(normed)
         mean, spread = to_host([mean, (squares / len(normed)) ** 0.5 + 1e-12])
         return {"mean": mean, "spread": spread} | {name: torch.cat(parts) for name, parts in shown.items()}

@@ -191,8 +191,8 @@ class Engine:
 
     def _warm_up(self) -> Task[None]:
         """Does all that should not wait for a turn. Kernels, too, are compiled or loaded on first use."""
-        yield from share_of(self.background.learn(self.readout), 0, 0.9)
-        yield from share_of(self.concepts.phrases.learn(), 0.9, 1)
+        yield from share_of(self.concepts.phrases.learn(), 0, 0.1)
+        yield from share_of(self.background.learn(self.readout), 0.1, 1)
         self.top_k(self.readout).of(self.readout.transport(self.unembedding.matrix[: len(self.readout.layers)][None]))
 
     def _learn_phrases(self, request: Chat) -> Task[None]:

@@ -78,6 +78,11 @@ class WordFilter:
         mask[[id_ for id_ in ids if id_ < model.vocab_size]] = 0
         self._mask = mask.to(model.device)
 
+    @property
+    def allowed(self) -> torch.Tensor:
+        """Says of each token whether it may be shown, [vocabulary]."""
+        return self._mask == 0
+
     def select(self, log_probabilities: torch.Tensor, count: int) -> torch.Tensor:
         """Returns [..., count, 2], the log probabilities and ids of the likeliest tokens, masking in place."""
         top, ids = top_tokens(log_probabilities.add_(self._mask), count)
