@@ -12,6 +12,7 @@ from sublens.lens.concepts import UNSPACED_SCRIPT
 from sublens.protocol.concepts import members_of
 
 _LONGEST_WORD = 8
+_SURE = 0.5  # A start that the model could finish in many ways stands for none of them.
 
 
 class ExpectedAnswer:
@@ -88,10 +89,10 @@ def whole_word(engine: Engine, ids: list[int], edit: Edit | None, first: int) ->
             yield from prefill(engine.runner, sequence, ids)
             while len(word) < min(_LONGEST_WORD, engine.model.context - len(ids)):
                 yield [row := Row(sequence, word[-1:], last)]
-                following = int(engine.model.logits(row.residuals[0, 0]).argmax().cpu())
-                if not continues(following, r"[\p{L}\p{M}\p{N}]+"):
+                p, following = engine.model.logits(row.residuals[0, 0]).softmax(dim=-1).cpu().max(dim=-1)
+                if p < _SURE or not continues(int(following), r"[\p{L}\p{M}\p{N}]+"):
                     break
-                word.append(following)
+                word.append(int(following))
     return word
 
 

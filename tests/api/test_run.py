@@ -63,7 +63,7 @@ def test_no_compile_is_begun(command, monkeypatch):
     ("arguments", "cause"),
     [
         (["--swap", "France"], "names two words"),
-        (["--steer", "Parisian"], "nearest that are one token"),
+        (["--steer", "Rome", "--edit-at", "Madrid"], "Madrid"),
         (["--steer", "Rome", "--edit-layers", "2-1"], "cannot read"),
         (["--interventions", '[{"op": "melt", "word": "a"}]'], "op"),
         (["--strength", 1], "need --swap"),
@@ -143,7 +143,7 @@ def test_any_number_of_words_can_be_watched_from_the_start(command, model):
     turn = model.chat("Rome is", watch=words, max_tokens=1, seed=1)
     assert list(turn.frames[0].watch) == list(turn.chat("And", max_tokens=0).frames[0].watch) == words
     later = model.chat("Rome is", max_tokens=1, seed=1).watch(words)
-    assert turn.watch()["p"].tolist() == pytest.approx(later["p"].tolist(), rel=1e-3)
+    assert turn.watch()["score"].tolist() == pytest.approx(later["score"].tolist(), abs=2e-3)
     assert re.search(r"^Paris +logit ", command("run", "a", "--watch", ",".join(words), *SHORT).out, re.MULTILINE)
     with pytest.raises(sublens.SublensError, match=r"watch\.70: a word has 1 to 100"):
         model.chat("a", watch=[*words, "a" * 101])

@@ -163,7 +163,7 @@ def test_an_effect_is_the_difference_between_the_two_turns(model):
         (lambda model: model.read("a").watch("b", layer=2), "layer"),
         (lambda model: model.read("a").thoughts(lens="second"), "second_lens"),
         (lambda model: model.read("a").steer("Rome", strenght=1), "strenght"),
-        (lambda model: model.read("a b").steer("Parisianism"), "Paris"),
+        (lambda model: model.read("a b").steer({"a": ["b"], "c": ["d"]}), "one concept"),
         (lambda model: model.read("a").effect(), "edit|intervention"),
         (lambda model: model.read("a").compare(), "reruns no other"),
         (lambda model: model.read("a").peaks(object()), "valid string"),

@@ -112,8 +112,8 @@ def test_where_an_answer_ends(tokens, answer, verdict):
 
 def test_the_controls_measure_an_answer_by_its_own_tokens_and_run_once(model, monkeypatch):
     """The last token of "Romeis" is `is`, which is spelled like the word `␣is` and must not stand for it."""
-    runs, real = [], Effects.under_controls
-    monkeypatch.setattr(Effects, "under_controls", lambda *arguments: runs.append(arguments[2]) or real(*arguments))
+    runs, real = [], Effects._runs
+    monkeypatch.setattr(Effects, "_runs", lambda *arguments: runs.append(arguments[2]) or real(*arguments))
     rows = [{"prompt": "Rivers run", "answer": "Romeis", "steer": "Rome", "strength": 1e-6}]
     row = model.batch(rows, raw=True, watch="Rome", controls=2).iloc[0]
     assert [row["control_p_min"], row["control_p_max"]] == pytest.approx([row["clean_p"]] * 2, rel=1e-3)

@@ -8,13 +8,14 @@ from sublens.protocol.peaks import Peak
 from tests.support.tiny import TEXT
 
 SENTENCES = [sentence.strip() for sentence in TEXT.split(".")[:7]]
-PLACES = [name for name in Peak._fields if name != "best_p"]
+PLACES = [name for name in Peak._fields if name not in ("best_p", "score")]
 
 
 def assert_same(rows, turn, **view):
     for lens, prefix in (("main", ""), ("logit", "logit_")):
         alone = turn.peaks(rows["word"], lens=lens, **view)
-        assert rows[f"{prefix}best_p"].tolist() == pytest.approx(alone["best_p"].tolist(), rel=1e-3)
+        assert rows[f"{prefix}best_p"].tolist() == pytest.approx(alone["best_p"].tolist(), rel=1e-3, nan_ok=True)
+        assert prefix or rows["score"].tolist() == pytest.approx(alone["score"].tolist(), abs=2e-3)
         for name in (name for name in PLACES if prefix + name in rows):
             assert rows[prefix + name].astype("Int64").tolist() == alone[name].astype("Int64").tolist(), name
 
@@ -81,10 +82,10 @@ def test_a_row_that_fails_in_the_model_costs_no_other(model):
     def spoil(module, inputs, output):
         return output.masked_fill((inputs[0] == spider)[..., None], torch.nan)
 
-    rows = ["Rome is", "The spider", {"prompt": "Rome", "ablate": "Parisian"}, "é" * 600, "Paris is"]
+    rows = ["Rome is", "The spider", {"prompt": "Rome", "ablate": "Paris", "edit_layers": 9}, "é" * 600, "Paris is"]
     with model.engine.model.network.get_input_embeddings().register_forward_hook(spoil):
         results = model.batch(rows, raw=True, watch="Italy")
-    causes = ["not finite", "tokens to this model", "context holds"]
+    causes = ["not finite", "cannot be edited", "context holds"]
     assert all(cause in error for cause, error in zip(causes, results["error"][1:4], strict=True))
     assert_same(results.iloc[[0]], model.read("Rome is"))
     assert_same(results.iloc[[4]], model.read("Paris is"))

@@ -78,7 +78,9 @@ def test_binned_distributions_give_the_ranks_of_whole_ones(family, spread, tiny_
     assert torch.equal(found[:, :-2, 1].long(), best_and_rank(logits, watchlist.ids[:-1])[1])
     whole = watchlist.measure(logits.log_softmax(dim=-1), projected)
     torch.testing.assert_close(found[..., 0], whole[..., 0], atol=1e-4, rtol=1e-5)
-    assert (found[:, -2:, 1] - whole[:, -2:, 1]).abs().max() <= 1
+    phrase = watchlist.logits(projected)[1][:, :1]
+    assert ((logits > phrase + 1e-4).sum(dim=-1) < found[:, -2, 1]).all()
+    assert (found[:, -2, 1] <= 1 + (logits > phrase - 1e-4).sum(dim=-1)).all()
 
 
 def test_another_word_needs_no_product_with_the_head(rig):

@@ -168,7 +168,8 @@ def test_an_answer_of_several_tokens_is_scored_whole(family, rig):
     assert len({answer["clean"], answer["edited"], *answer["controls"]}) == 4
 
 
-def test_the_likeliest_answer_is_followed_to_the_end_of_its_word(rig):
+def test_the_likeliest_answer_is_followed_to_the_end_of_its_word(rig, monkeypatch):
+    monkeypatch.setattr("sublens.analysis.answers._SURE", 0)  # A random model is sure of nothing.
     engine, found = rig()[0], []
     for prompt in ("The capital of", "Rivers run", "Numbers like", "A user asks", "She doesn't", "Water is"):
         clean = run(engine, {"prompt": prompt, "max_tokens": 8, "temperature": 0})

@@ -8,7 +8,8 @@ import torch
 from sublens.api.startup import start
 from sublens.audit.run import audit
 from sublens.common.options import Options
-from tests.support.turns import chat, frames, run
+from sublens.protocol.requests import Chat
+from tests.support.turns import chat, frames, on_the_wire, run
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -17,12 +18,10 @@ def test_readouts_match_those_of_anthropics_library(shared):
     reference = json.loads((shared / "reference/readouts.json").read_text())
     lens = str(shared / "reference" / reference["lens"])
     engine = start(Options(model=SMOLLM, lens=lens, layers="all", device="cpu", compile=False))
-    live_logits, kept = engine.readout.logits, []
-    engine.readout.logits = lambda residuals: kept.append(live_logits(residuals)) or kept[-1].clone()
     for case in reference["cases"]:
-        kept.clear()
-        text = engine.model.tokenizer.decode(case["input_ids"])
-        assert [frame["id"] for frame in frames(run(engine, {"prompt": text, "max_tokens": 0}))] == case["input_ids"]
+        kept, text = [], engine.model.tokenizer.decode(case["input_ids"])
+        events = on_the_wire(engine.stream(Chat(prompt=text, max_tokens=0), observe=kept.append))
+        assert [frame["id"] for frame in frames(events)] == case["input_ids"]
         positions = [position for batch in kept for position in batch]
         for expected in case["readouts"]:
             logits = positions[expected["position"]][engine.hello.layers.index(expected["layer"])]

@@ -3,7 +3,6 @@
 import pytest
 import torch
 
-from sublens.engine.topk import TopK
 from sublens.model import cache
 from sublens.protocol.requests import Chat
 from tests.support.engines import tiny_engine
@@ -84,8 +83,8 @@ def test_a_reply_that_outgrows_its_buffers_equals_reading_it(tiny_folder, monkey
     events = run(engine, {"prompt": "The", "max_tokens": 300, "seed": 1})
     with torch.no_grad():
         ids = torch.tensor([[frame["id"] for frame in frames(events)]])
-        logits = engine.readout.logits(engine.model.residuals(ids, engine.hello.layers)[0, -1:])
-    expected = TopK(engine.filters, engine.hello.layers).of(logits)[0]["thoughts"][0]
+        states = engine.readout.transport(engine.model.residuals(ids, engine.hello.layers)[0, -1:])
+    expected = engine.top_k(engine.readout).of(states)[0]["thoughts"][0]
     assert (events[-2]["pos"], events[-2]["thoughts"][0]["w"]) == (300, expected.w)
     assert events[-2]["thoughts"][0]["p"] == pytest.approx(expected.p, rel=1e-3)
 

@@ -3,7 +3,6 @@
 import pytest
 import torch
 
-from sublens.engine.topk import TopK
 from tests.support.engines import tiny_engine
 from tests.support.tiny import save_tiny_model, sentencepiece_tokenizer
 from tests.support.turns import ask, chat, run
@@ -23,8 +22,9 @@ def test_an_edit_of_what_a_frame_names_acts_on_the_token_that_was_read(engine, g
     logits = torch.zeros(len(ids), 2 + grid, engine.model.vocab_size)
     logits[:, 0, ids] = 3  # Every spelling is faintly there at the first layer.
     logits[range(len(ids)), 1, ids] = 9
-    named = []
-    for id_, fields in zip(ids, TopK(engine.filters, [0, 1], "words", grid).of(logits), strict=True):
+    named, topk = [], engine.top_k(engine.readout.only([0, 1]), "words", grid)
+    selected = topk.select(logits.log_softmax(dim=-1), torch.ones(len(ids), 2, engine.model.d_model))
+    for id_, fields in zip(ids, topk.fields(selected), strict=True):
         word = fields["thoughts"][0].w
         named.append((fields["tokens"] or {}).get(word, word))
         assert engine.variants.one_token(named[-1]) == id_

@@ -87,7 +87,12 @@ def check_trace(options):
         engine.readout = Readout(model, lens, engine.hello.layers)
         vars(turn._topk)["filters"] = filters = WordFilters(model, engine.vocabulary)
         filters["english"], filters["tokens"]
-        turn._watchlist.ids = on_card(turn._watchlist.ids)
+        background = turn._topk.background
+        vars(turn._topk)["background"] = background._replace(
+            mean=on_card(background.mean), spread=on_card(background.spread)
+        )
+        for held in map(vars, (turn._topk.watchlist, engine.unembedding)):
+            held.update({name: on_card(tensor) for name, tensor in held.items() if isinstance(tensor, torch.Tensor)})
         for one in turn._stack.tensors:
             vars(one).update(directions=[*map(on_card, one.directions)], reads=[*map(on_card, one.reads)])
 

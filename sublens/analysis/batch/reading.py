@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import accumulate
+from itertools import accumulate, chain
 
 import torch
 
@@ -22,7 +22,7 @@ from sublens.engine.topk import NOT_FINITE
 from sublens.protocol.checks import MAX_WATCHED_WORDS
 from sublens.protocol.concepts import members_of, name_of
 from sublens.protocol.highlights import unspoken
-from sublens.protocol.mentions import Mentions, Token
+from sublens.protocol.mentions import Mentions, Token, first_of_each_stem
 from sublens.protocol.places import positions_at
 from sublens.protocol.tables import Row
 from sublens.protocol.wording import describe_edits, describe_tracked
@@ -110,7 +110,7 @@ class BatchReader:
     def _word_rows(self, item: EncodedPrompt, residuals: torch.Tensor, shared: Row, notes: list[str]) -> list[Row]:
         """Returns a row for each word, from the residuals [positions that are read, layers, d_model]."""
         watched = self._job.words_of(item.prompt)
-        words = watched or self._strongest_words(item, residuals)
+        words = watched or self._strongest_words(item, residuals, notes)
         if not words:
             return [shared | {"note": " ".join(notes) or None}]
         # The last block gives the model's own output, so it stands for a lens only if no other layer is read.
@@ -156,13 +156,17 @@ class BatchReader:
             notes.append("In a table with edits, from_pos and to_pos limit those, and this row has none.")
         return notes
 
-    def _strongest_words(self, item: EncodedPrompt, residuals: torch.Tensor) -> list[str]:
+    def _strongest_words(self, item: EncodedPrompt, residuals: torch.Tensor, notes: list[str]) -> list[str]:
         """Returns the words that stand out most from the background and are not in the prompt."""
         engine, readout = self.engine, self.engine.readout
         topk = engine.top_k(readout)
-        thoughts = (
+        thoughts = [
             found["thoughts"]
             for batch in engine.runner.head_batches(range(len(residuals)), len(readout.layers))
             for found in topk.of(readout.transport(residuals[batch.start : batch.stop]))
-        )
-        return [found.word for found in unspoken(enumerate(thoughts), item.mentions)[: self._job.words]]
+        ]
+        if telling := unspoken(enumerate(thoughts), item.mentions):
+            return [found.word for found in telling[: self._job.words]]
+        notes.append("No word stands out from the background, so these are only the highest-scoring.")
+        by_score = sorted(chain.from_iterable(thoughts), key=lambda thought: -(thought.score or 0))
+        return first_of_each_stem(one.w for one in by_score if not item.mentions.holds(one.w))[: self._job.words]
