@@ -105,7 +105,7 @@ def decomposing(options: Options) -> None:
     for layer in layers:
         for pos in (4, 8, -1):
             started = time.perf_counter()
-            shares.append(turn.decompose(pos, layer).loc[0, ["explained", "random"]].tolist())
+            shares.append(turn.decompose(pos, layer)[["explained", "random"]].to_numpy()[0])
             seconds.append(time.perf_counter() - started)
             words = chance.sample(_PLANTED, 5)
             planted = sum(chance.uniform(1, 3) * model.direction(word, layer) for word in words)

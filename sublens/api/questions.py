@@ -117,7 +117,7 @@ class Questions:
         question = self._question(kind, pos=pos, **fields)
         recorded = (answer for answer in self._turn.answers if isinstance(answer, result))
         same = [one for one in recorded if all(getattr(one, n) == getattr(question, n) for n in ("pos", *fields))]
-        return same[-1] if same else self._measure(question, [])
+        return same[-1] if same else self._measure(question, same)
 
     def _measure(self, question: Ask, recorded: list[Result]) -> Result:
         """Asks the model if there is one, since a recorded result does not say which settings were defaults."""

@@ -122,7 +122,7 @@ class InterventionStack:
     def refuse_mix(self) -> None:
         """Raises for the questions that start their runs above the embeddings."""
         if EMBEDDING in self.layers:
-            raise SublensError("A mix changes what the model reads, so its turn can only be read and watched.")
+            raise SublensError("A mix changes what the model reads, so it has no controls and no sweep.")
 
     def at(self, positions: torch.Tensor, clean_run: torch.Tensor | None = None) -> LayerEdit:
         inside = [

@@ -66,7 +66,8 @@ class Unembedding:
         self.model = model
         self.matrix = stored_matrix(model.head).detach()
         """[vocabulary, d_model], in the type that it is stored in."""
-        self._mean_row = sum(part.float().sum(dim=0) for part in self.matrix.split(4096)) / model.vocab_size
+        self._mean_row = torch.stack([part.float().sum(dim=0) for part in self.matrix.split(4096)]).sum(dim=0)
+        self._mean_row /= model.vocab_size
         bias = getattr(model.head, "bias", None)
         self._biases = self.matrix.new_zeros(model.vocab_size).float() if bias is None else bias.detach().float()
         self._mean_bias = self._biases.mean()

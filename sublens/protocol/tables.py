@@ -41,8 +41,13 @@ def place_of(frame: Frame) -> Row:
 def thought_rows(reading: Frame | ReadRow) -> list[Row]:
     """Returns a row for each word and layer. A word's score is recorded only at its likeliest layer."""
     return [
-        {"word": thought.w, "layer": layer, "p": p, "score": thought.score if layer == thought.layer else None}
-        | {"background": None if thought.score is None else int(is_background(thought))}
+        {
+            "word": thought.w,
+            "layer": layer,
+            "p": p,
+            "score": thought.score if layer == thought.layer else None,
+            "background": None if thought.score is None else int(is_background(thought)),
+        }
         for thought in reading.thoughts
         for layer, p in thought.prof
     ]

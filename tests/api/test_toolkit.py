@@ -81,7 +81,7 @@ def test_a_mix_goes_from_one_tokens_embedding_to_the_others(family, lensed):
     torch.testing.assert_close(mixed[0].residuals([3]), france.residuals([3]))
     torch.testing.assert_close(mixed[2].residuals([3]), italy.residuals([3]))
     assert not any(torch.allclose(mixed[1].residuals([3]), end.residuals([3]), atol=1e-3) for end in (france, italy))
-    with pytest.raises(sublens.SublensError, match="only be read and watched"):
+    with pytest.raises(sublens.SublensError, match="no controls"):
         mixed[1].effect()
 
 

@@ -58,8 +58,8 @@ def test_an_effect_runs_the_clean_model_once(tiny_folder, passes):
     list(engine.stream(AskEffect(turn=events[0]["turn"])))  # The first also checks the model and reads the fixed text.
     shapes, length = passes(engine), len(frames(events)) - 1
     list(engine.stream(AskEffect(turn=events[0]["turn"])))
-    assert shapes[:2] == [(2, length), (5, length)]
-    assert sum(rows * tokens for rows, tokens in shapes[2:]) < 2 * length  # To finish the likeliest words.
+    # Single tokens finish the likeliest words.
+    assert [shape for shape in shapes if shape[1] > 1] == [(2, length), (5, length)]
 
 
 def test_a_long_prompt_is_read_in_chunks_between_another_chats_tokens(tiny_folder, passes):
