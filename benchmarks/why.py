@@ -110,7 +110,7 @@ def _report_times(engine: Engine) -> None:
     print("| turn | tokens | reading, s | estimate, s | ratio |\n" + "|---" * 5 + "|")
     history = [Message(role="user", content="Hello"), Message(role="assistant", content="Hello!")]
     for name, text in _TIMED.items():
-        reading, estimating = [], []
+        reading, estimating, tokens = [], [], 0
         for _ in range(_REPEATS):
             request = Chat(messages=[*history, Message(role="user", content=text)], max_tokens=0)
             engine.clear_caches()
@@ -118,12 +118,12 @@ def _report_times(engine: Engine) -> None:
             started = time.perf_counter()
             opening, *_, done = engine.stream(request)
             assert isinstance(opening, User) and opening.turn and isinstance(done, Done) and done.timings
-            read = time.perf_counter()
+            read, tokens = time.perf_counter(), done.timings.read_tokens
             list(engine.stream(AskWhy(turn=opening.turn, removals=0)))
             reading.append(read - started)
             estimating.append(time.perf_counter() - read)
         cost, baseline = median(estimating), median(reading)
-        print(f"| {name} | {done.timings.read_tokens} | {baseline:.2f} | {cost:.2f} | {cost / baseline:.1f} |")
+        print(f"| {name} | {tokens} | {baseline:.2f} | {cost:.2f} | {cost / baseline:.1f} |")
 
 
 if __name__ == "__main__":

@@ -104,9 +104,10 @@ def _cause(engine: Engine, word: RecordedWord, mentions: Mentions, vocabulary: V
 
 
 def _worth_removing(causes: dict[RecordedWord, Cause], count: int) -> list[RecordedWord]:
-    """Gives half of the removals to the most helpful unsaid words, and the rest to the strongest of any kind."""
+    """Chooses the most helpful word, then unsaid words for half of the removals, and then the strongest of any kind."""
     unsaid = [word for word, cause in causes.items() if not cause.said][: (count + 1) // 2]
-    return list(dict.fromkeys([*unsaid, *sorted(causes, key=lambda word: -abs(word.estimate))]))[:count]
+    strongest = sorted(causes, key=lambda word: -abs(word.estimate))
+    return list(dict.fromkeys([*list(causes)[:1], *unsaid, *strongest]))[:count]
 
 
 def _notes(engine: Engine, turn: PastTurn, span: range) -> Iterator[str]:

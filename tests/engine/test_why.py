@@ -119,6 +119,7 @@ def assert_as_plain(engine, network, events, **fields):
         assert [part for *_, part in cause["cells"]] == near([part for *_, part in cells])
         assert cause["estimate"] == near(sum(part for *_, part in cells))
     removed = [cause for cause in why["causes"] if "measured" in cause]
+    assert removed[0] == why["causes"][0]
     assert len(removed) == 2
     for cause in removed:
         assert [cause["measured"], cause["random"][1]] == near([plain.removal(cause), plain.removal(cause, seed=1)])
