@@ -68,8 +68,8 @@ def _why(engine: Engine, trial: Trial, removals: int) -> Why | None:
     """Returns None unless the likeliest next token is the answer, or starts it. It does not wait for the controls."""
     opening, *_, last, _ = engine.stream(Chat(prompt=trial.prompt, max_tokens=0, grid=True))
     assert isinstance(opening, User) and opening.turn and isinstance(last, Frame) and last.next
-    variants = engine.variants
-    if last.next[0][0] not in variants.visible(variants.of(trial.answer) or variants.split(trial.answer)[:1]):
+    pieces = [id_ for id_ in engine.variants.split(trial.answer) if engine.vocabulary.bytes_of(id_).strip()]
+    if last.next[0][0] not in engine.variants.visible(engine.variants.of(trial.answer) or pieces[:1]):
         return None
     whys = (event for event in engine.stream(AskWhy(turn=opening.turn, removals=removals)) if isinstance(event, Why))
     return next(why for why in whys if not removals or any(cause.measured is not None for cause in why.causes))
