@@ -113,6 +113,8 @@ def test_a_token_is_explained_checked_exported_replayed_and_rerun(scripted, repl
 
     button(page.locator("#why"), MARKUP).press("Enter")
     expect(page.locator("#why-story")).to_contain_text(f"“{MARKUP}” seems to have hindered")
+    assert "view=why" in page.url
+    assert "cause=" in page.url
     page.go_back()
     button(page, "Rerun without “spider”").click()
     assert server.request()["interventions"] == [{"op": "ablate", "word": "␣spider"}]
@@ -175,6 +177,4 @@ def test_phrases_sets_and_what_a_cell_is_made_of(scripted, tmp_path):
         server.send(answered(question))
     parts = [{"word": "spider", "token": "␣spider", "coefficient": 12.34}]
     server.send(cell | {"type": "decomposition", "k": 10, "parts": parts, "explained": 0.12, "random": 0.03})
-    expect(page.locator("#decomposition")).to_contain_text(
-        "12% of the state; as many random directions, 3%.spider 12.3"
-    )
+    expect(page.locator("#decomposition")).to_contain_text("12% of the state explained, 3% at randomspider 12.3")

@@ -45,8 +45,13 @@ export function gridDetailPainter({ store, chat, asker }) {
         onclick: () => store.inspect(token, true),
       }),
     );
-    const share = `These explain ${percent(found.explained)} of the state; as many random directions, ${percent(found.random)}.`;
-    fill(byId("decomposition"), h("p", {}, h("b", {}, "Made of"), " ", h("small", {}, share)), h("div", {}, ...chips));
+    const title = "The share that these words explain, and that as many directions of a random dictionary do";
+    const share = `${percent(found.explained)} of the state explained, ${percent(found.random)} at random`;
+    fill(
+      byId("decomposition"),
+      h("p", {}, h("b", {}, "Made of"), " ", h("small", { title }, share)),
+      h("div", {}, ...chips),
+    );
   }
 
   byId("every-layer").onclick = () => store.update({ depth: store.state.depth === "all" ? "shown" : "all" });

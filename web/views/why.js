@@ -85,8 +85,8 @@ export function whyView(app) {
     const chosen = picked ?? leadingCause(why);
     shown = chosen && { token, cause: chosen };
     const [claim, evidence] = chosen ? causeSentences(why, token, chosen) : [NO_CAUSES, ""];
-    const isAwaited = isChecking && chosen?.measured == null;
-    fill(byId("why-story"), h("b", {}, claim), " ", isAwaited ? "Checking by taking it out…" : evidence);
+
+    fill(byId("why-story"), h("b", {}, claim), " ", isChecking ? "Checking by taking it out…" : evidence);
     setText(byId("why-remove"), `Rerun without “${chosen ? wordLabel(chosen) : ""}”`);
 
     const causes = shownCauses(why, roomForCauses(size.width), picked);
@@ -120,7 +120,11 @@ export function whyView(app) {
     const token = store.explained;
     const isHeld = !!token && store.holds(token);
     const why = token && !isHeld ? whyOf(token) : undefined;
-    const isChecking = asking?.question.type === "why" && asking.question.pos === why?.pos;
+    // All removals come in one event, so a word that has none by then will get none.
+    const isChecking =
+      asking?.question.type === "why" &&
+      asking.question.pos === why?.pos &&
+      !!why?.causes.every(({ measured }) => measured == null);
 
     setText(byId("why-token"), token && !isHeld ? tokenLabel(token) : token ? HELD : "that");
     setText(byId("why-note"), why ? "" : absence(token));
