@@ -6,7 +6,7 @@ Chats, a swap's clean run, controls, sweeps and batches are all rows of a step. 
 import logging
 from collections import abc
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import groupby
@@ -43,6 +43,8 @@ class Row:
     """A block and its output before any edit, [tokens, d_model]. The row joins the pass there, in the order of rows."""
     keep: bool = True
     """Whether the sequence takes the tokens in. Any number of rows that are not kept can follow one sequence."""
+    shallow: bool = False
+    """Promises that no later row of the sequence reads a deeper layer, so that its cache needs none of those blocks."""
     residuals: torch.Tensor = field(init=False)
     """The outputs of `layers`, [tokens, layers, d_model]."""
 
@@ -51,6 +53,15 @@ class Row:
 
     def enters(self, block: int) -> bool:
         return self.entry is None or self.entry[0] < block
+
+    @property
+    def needs_every_block(self) -> bool:
+        """Says whether its cache needs the blocks past its layers. A recurrent model may consult any block's state."""
+        return self.keep and (not self.shallow or bool(self.sequence.cache.stateful))
+
+
+class _DeepEnough(Exception):
+    """Ends a pass before the first block that no row needs."""
 
 
 class Runner:
@@ -153,6 +164,7 @@ class Runner:
         is_decode = ids.shape[1] == 1 and all(row.keep and row.sequence.ids and row.clean is None for row in rows)
         mixes = any(row.edit and EMBEDDING in row.edit.layers for row in rows)
         is_decode &= not mixes  # The fast steps have no hook on the embeddings.
+        is_decode &= not any(row.shallow for row in rows)  # They run every block, and this cache may lack some.
         if is_decode and self.uses_graphs:
             return self.blocks, self._graphed_step(rows)(ids, positions)[0]
         hook = _edit_hook(rows, positions, cleans)
@@ -164,7 +176,9 @@ class Runner:
         ]
         layers = sorted({layer for row in rows for layer in row.layers})
         positions = positions[:1] if len(segments) == 1 else positions
-        return layers, self._through_blocks(ids[: self._entering(rows)[0]], positions, layers, hook, segments, mixes)
+        depth = None if any(row.needs_every_block for row in rows) else layers[-1] + 1
+        ids = ids[: self._entering(rows)[0]]
+        return layers, self._through_blocks(ids, positions, layers, hook, segments, mixes, depth)
 
     def _entering(self, rows: list[Row]) -> list[int]:
         return [sum(row.enters(block) for row in rows) for block in self.blocks]
@@ -177,17 +191,22 @@ class Runner:
         hook: BlockHook | None,
         parts: list[Segment],
         hook_embeddings: bool = False,
+        depth: int | None = None,
     ) -> torch.Tensor:
-        cache = PassCache(parts)
+        """Runs the first `depth` blocks, or all of them, and returns [rows, tokens, layers, d_model]."""
+        model, cache = self.model, PassCache(parts)
         with ExitStack() as installed:
             if len(parts) > 1:
-                installed.enter_context(SegmentedAttention(self.model, cache).installed())
+                installed.enter_context(SegmentedAttention(model, cache).installed())
             if hook and hook_embeddings:
-                embed = self.model.decoder.get_input_embeddings()
+                embed = model.decoder.get_input_embeddings()
                 installed.enter_context(embed.register_forward_hook(lambda _, __, output: hook(EMBEDDING, output)))
-            outputs = self.model.residuals(ids, layers, hook, cache=cache, position_ids=positions)
+            if depth is not None and depth < model.n_blocks:
+                installed.enter_context(model.blocks[depth].register_forward_pre_hook(_end_pass))
+            with model.recording(layers, hook) as outputs, suppress(_DeepEnough):
+                model.decoder(input_ids=ids, use_cache=True, cache=cache, position_ids=positions)
         cache.store_states()
-        return outputs
+        return torch.stack([outputs[layer].to(model.device) for layer in layers], dim=2)
 
     def _graphed_step(self, rows: list[Row]) -> Graphed:
         """A graph holds addresses, so it is captured again whenever the rows' buffers or edits change."""
@@ -268,6 +287,10 @@ class Runner:
         errors = ((found - expected).norm(dim=-1) / expected.norm(dim=-1)).amax(dim=1)[4:]
         # A few positions may be far off, since rounding can send a token to another expert or tip its attention.
         return bool(errors.median() <= (1e-3 if self.model.dtype == torch.float32 else 0.15))
+
+
+def _end_pass(*_: object) -> None:
+    raise _DeepEnough
 
 
 def _by_sequence(rows: list[Row]) -> list[list[Row]]:
