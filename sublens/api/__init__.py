@@ -4,6 +4,7 @@ from sublens import figures as plot
 from sublens.api.diff import align, diff
 from sublens.api.lenses import evaluate, fit
 from sublens.api.model import LensedModel, load, summarise, wrap
+from sublens.api.scanning import compare_groups
 from sublens.api.session import Session, Turn, load_session
 from sublens.api.settings import ablate, mix, steer, swap
 from sublens.common.errors import SublensError
@@ -15,6 +16,7 @@ __all__ = [
     "Turn",
     "ablate",
     "align",
+    "compare_groups",
     "diff",
     "evaluate",
     "fit",

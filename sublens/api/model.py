@@ -13,6 +13,8 @@ from sublens.analysis.batch.files import read_prompts
 from sublens.analysis.batch.job import Job
 from sublens.analysis.batch.prompts import Prompt, prompt_of, words_in
 from sublens.analysis.batch.summary import SUMMARY, summary_rows
+from sublens.analysis.scan.search import Search
+from sublens.api.scanning import Conversations, scan_table
 from sublens.api.session import Readable, Session, Turn
 from sublens.api.settings import Concepts, Place, TurnSettings, word_list
 from sublens.api.tables import data_frame, records_of
@@ -22,7 +24,7 @@ from sublens.common.options import Options
 from sublens.common.progress import Progress, ProgressBar, ignore_progress
 from sublens.protocol.answers import Answered
 from sublens.protocol.events import Hello, Status
-from sublens.protocol.places import written_place
+from sublens.protocol.places import layers_in, written_place
 from sublens.protocol.questions import Ask
 from sublens.protocol.record import Record
 from sublens.protocol.requests import Chat
@@ -100,11 +102,32 @@ class LensedModel(ModelTensors):
         everywhere = words_in(watch) if isinstance(watch, str) else word_list(watch)
         place = None if at is None else written_place(at)
         job = Job(_prompts_in(prompts), raw, system, last, everywhere, words, controls, skip_opening, place)
-        self._check()
-        engine = self._hooked.with_empty_caches() if self._hooked else self._engine
         with _progress(self._quiet) as progress:
-            groups = run_job(job, engine, progress=progress)
+            groups = run_job(job, self._engine_for_many(), progress=progress)
             return data_frame((row for group in groups for row in group), job.columns)
+
+    def scan(
+        self,
+        conversations: Conversations,
+        watch: str | Iterable[Any] = (),
+        *,
+        role: str | Iterable[str] | None = None,
+        at: Place | None = None,
+        by: str | None = None,
+        words: int | None = None,
+        layers: int | str | Iterable[int] | None = None,
+    ) -> "DataFrame":
+        """Runs `sublens scan` on a file, a list or a DataFrame of conversations. A bad row says why in `error`."""
+        chosen = None if layers is None else layers_in(_layers_flag(layers)) or self._engine.editor.band
+        concepts = words_in(watch) if isinstance(watch, str) else word_list(watch)
+        search = Search(concepts, word_list(role), None if at is None else written_place(at), by, words, chosen)
+        with _progress(self._quiet) as progress:
+            return scan_table(self._engine_for_many(), conversations, search, progress)
+
+    def _engine_for_many(self) -> "Engine":
+        """Returns the engine for a batch or a scan, which ends before a wrapped model's owner can change it."""
+        self._check()
+        return self._hooked.with_empty_caches() if self._hooked else self._engine
 
     def events(self, request: Chat | Ask) -> Iterator[Record]:
         """Yields the events of a request that a session keeps. Work that takes long gets a progress bar."""
@@ -228,7 +251,7 @@ def _text(name: Name | None) -> str | None:
     return None if name is None else fspath(name)
 
 
-def _layers_flag(layers: Iterable[int] | str | None) -> str | None:
+def _layers_flag(layers: Iterable[int] | int | str | None) -> str | None:
     return None if layers is None else ",".join(map(str, word_list(layers)))
 
 

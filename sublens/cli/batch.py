@@ -1,6 +1,7 @@
 """Defines `sublens batch`, which reads many prompts into a table."""
 
 import sys
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -79,13 +80,17 @@ def batch(
         show(text)  # It comes first, so that it is seen even if its file is refused.
         write_summary(summed, summary, overwrite=overwrite)
         show(f"\nWrote {out} and {summary}")
-        _report_errors([f"Line {row['line']}: {row['error']}" for row in results.rows() if row["error"]], len(prompts))
+        report_errors(results.rows(), len(prompts), "prompts")
 
 
-def _report_errors(errors: list[str], total: int) -> None:
-    if errors:
-        show("\n".join(errors[:_LISTED_ERRORS]), sys.stderr)
-        count = f"{len(errors)} of {total} prompts could not be run. The error column says why for each."
-        if len(errors) == total:
+def report_errors(rows: Iterable[Mapping[str, str]], total: int, inputs: str) -> None:
+    """Prints the first few errors among the results and their number. It raises if every input had one."""
+    failed = 0
+    for failed, row in enumerate((row for row in rows if row["error"]), 1):
+        if failed <= _LISTED_ERRORS:
+            show(f"Line {row['line']}: {row['error']}", sys.stderr)
+    if failed:
+        count = f"{failed} of {total} {inputs} could not be run. The error column says why for each."
+        if failed == total:
             raise SublensError(count)
         show(count, sys.stderr)

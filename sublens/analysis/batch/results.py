@@ -1,7 +1,7 @@
-"""Writes the file of results, which is also the record of how far a batch has come.
+"""Writes the file of results, which is also the record of how far a batch or a scan has come.
 
 Each row ends in a digest of the run's inputs and of every row so far, so the file itself shows whether it belongs to
-this table, model and flags, and where a kill cut it short.
+this input, model and flags, and where a kill cut it short.
 """
 
 import csv
@@ -22,8 +22,11 @@ _WAY_OUT = "Choose another --out, or pass --overwrite to replace it."
 
 
 class ResultsFile:
-    def __init__(self, path: Path, columns: Sequence[str]) -> None:
+    """Holds the results of one run. Messages call that run `kind`, and its input `source`."""
+
+    def __init__(self, path: Path, columns: Sequence[str], kind: str = "batch", source: str = "table") -> None:
         self.path = path
+        self._kind, self._source = kind, source
         self._columns = list(columns)
         self._header = csv_header([*columns, "check"]).encode()
         self._check = ""
@@ -35,11 +38,13 @@ class ResultsFile:
             with FileLock(Path(tempfile.gettempdir(), f"sublens-batch-{name}.lock"), blocking=False):
                 yield
         except Timeout:
-            raise SublensError(f"Another batch is writing {self.path}. Wait for it, or choose another --out.") from None
+            raise SublensError(
+                f"Another {self._kind} is writing {self.path}. Wait for it, or choose another --out."
+            ) from None
 
     def check_header(self) -> None:
         """Refuses a file with other columns. This needs no model, so it can come before the wait for one."""
-        refuse_if_other(self.path, self._header, "this table's results")
+        refuse_if_other(self.path, self._header, f"this {self._source}'s results")
 
     def start(self, run: str, last_line: int, *, overwrite: bool = False) -> int:
         """Drops whatever follows the last whole group of rows, and returns the input line that those reach.
@@ -73,7 +78,8 @@ class ResultsFile:
             file.write(csv_text(records).encode())
 
     def rows(self) -> Iterator[dict[str, str]]:
-        return (dict(zip(self._columns, cells, strict=False)) for cells, _ in self._records())
+        """Yields the rows as text, without the apostrophes that guard a spreadsheet against formulas."""
+        return (dict(zip(self._columns, map(_unguarded, cells), strict=False)) for cells, _ in self._records())
 
     def _whole_groups(self) -> tuple[int, int, str]:
         """Returns the offset, the input line and the digest at the end of the last group that was written whole."""
@@ -83,8 +89,9 @@ class ResultsFile:
             within, closing = (_digest(check, cells, closes) for closes in (False, True))
             if written not in (within, closing):
                 raise SublensError(
-                    f"{self.path} holds results of another table, model or flags, or has been edited. A changed chat "
-                    f"template, tokenizer, lens or version of Sublens or transformers counts too. {_WAY_OUT}"
+                    f"{self.path} holds results of another {self._source}, model or flags, or has been edited. "
+                    "A changed chat template, tokenizer, lens or version of Sublens or transformers counts too. "
+                    + _WAY_OUT
                 )
             check = written
             if written == closing:
@@ -124,6 +131,10 @@ def _file_errors(path: Path) -> Iterator[None]:
 
 def _written(cell: Cell) -> str:
     return "" if cell is None else str(as_text(cell))
+
+
+def _unguarded(cell: str) -> str:
+    return cell[1:] if cell and as_text(cell[1:]) == cell else cell
 
 
 def _digest(*parts: object) -> str:

@@ -1,10 +1,14 @@
-"""Runs a batch's job a group of rows at a time, so that a row that fails costs no other and a kill loses little."""
+"""Runs a batch's job a group of rows at a time, so that a row that fails costs no other and a kill loses little.
+
+A scan uses the same grouping, the same handling of failures and the same fingerprint.
+"""
 
 import hashlib
 import inspect
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import torch
 import transformers
@@ -24,12 +28,14 @@ _GROUP_ROWS = 64
 _GROUP_CHARACTERS = 8000
 _EDITED_ROW_COUNTS_AS = 8
 
+Item = TypeVar("Item")
+
 
 def run_job(job: Job, engine: Engine, done: int = 0, progress: Progress = ignore_progress) -> Iterator[list[Row]]:
     """Yields the results of each group of prompts, in the table's order, after the first `done`."""
     reader, left = BatchReader(job, engine), job.prompts[done:]
     message, finished = f"Reading {len(left)} prompt{'s' * (len(left) != 1)}", 0
-    for group in _groups(left):
+    for group in groups_of(left, _size_of, _GROUP_ROWS, _GROUP_CHARACTERS):
         progress(message, finished / len(left))
         results = {}
         for prompt, rows in _run_group(reader, group):
@@ -39,16 +45,26 @@ def run_job(job: Job, engine: Engine, done: int = 0, progress: Progress = ignore
         yield [row for prompt in group for row in results[prompt.line]]
 
 
-def _groups(prompts: Sequence[Prompt]) -> Iterator[list[Prompt]]:
-    group: list[Prompt] = []
+def groups_of(
+    items: Iterable[Item], size_of: Callable[[Item], tuple[int, int]], most_rows: int, most_characters: int
+) -> Iterator[list[Item]]:
+    """Yields the items in order, ending a group when the rows or the characters that `size_of` gives reach a limit."""
+    group: list[Item] = []
     rows = characters = 0
-    for prompt in prompts:
-        group.append(prompt)
-        rows += _EDITED_ROW_COUNTS_AS if prompt.edits else 1
-        characters += len(prompt.text) + sum(len(message.content) for message in prompt.history)
-        if rows >= _GROUP_ROWS or characters >= _GROUP_CHARACTERS or prompt is prompts[-1]:
+    for item in items:
+        group.append(item)
+        own_rows, own_characters = size_of(item)
+        rows, characters = rows + own_rows, characters + own_characters
+        if rows >= most_rows or characters >= most_characters:
             yield group
             group, rows, characters = [], 0, 0
+    if group:
+        yield group
+
+
+def _size_of(prompt: Prompt) -> tuple[int, int]:
+    characters = len(prompt.text) + sum(len(message.content) for message in prompt.history)
+    return _EDITED_ROW_COUNTS_AS if prompt.edits else 1, characters
 
 
 def _passes(engine: Engine, prompts: Sequence[Tokens]) -> Iterator[list[int]]:
@@ -77,26 +93,28 @@ def _run_group(reader: BatchReader, group: list[Prompt]) -> Iterator[tuple[Promp
             alike[item.stack.key, context].append(item)
     for items in alike.values():
         for batch in _passes(reader.engine, [item.tokens for item in items]):
-            yield from _run_batch(reader, [items[index] for index in batch])
+            for item, rows in run_together(reader.rows, [items[index] for index in batch], "this prompt"):
+                yield item.prompt, rows
 
 
 @torch.inference_mode()
-def _run_batch(reader: BatchReader, batch: list[EncodedPrompt]) -> list[tuple[Prompt, list[Row]]]:
-    """Runs prompts in one pass. If that fails, each runs alone, so that only the one at fault gets an error."""
+def run_together(
+    run: Callable[[list[Item]], list[list[Row]]], items: list[Item], what: str
+) -> list[tuple[Item, list[Row]]]:
+    """Returns each item with its rows. After a failure each runs alone, so only the one at fault gets an error."""
     try:
-        with memory_errors("this prompt"):
-            found = reader.rows(batch)
-        return [(item.prompt, rows) for item, rows in zip(batch, found, strict=True)]
+        with memory_errors(what):
+            return list(zip(items, run(items), strict=True))
     except SublensError as error:
-        if len(batch) == 1:
-            return [(batch[0].prompt, [{"error": str(error)}])]
-    return [result for item in batch for result in _run_batch(reader, [item])]
+        if len(items) == 1:
+            return [(items[0], [{"error": str(error)}])]
+    return [result for item in items for result in run_together(run, [item], what)]
 
 
-def fingerprint(job: Job, engine: Engine) -> str:
+def fingerprint(job: object, engine: Engine) -> str:
     """Digests all that the results depend on, so that a resumed batch never mixes the rows of two different runs.
 
-    In it, `hello` stands for the weights, the lens, the layers and the arithmetic.
+    The job's `repr` must hold all its inputs. `hello` stands for the weights, lens, layers and arithmetic.
     """
     model, tokenizer = engine.model, engine.model.tokenizer
     parts = [

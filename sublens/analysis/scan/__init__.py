@@ -1,0 +1,1 @@
+"""Searches many conversations for the places where concepts light up."""
