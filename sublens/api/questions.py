@@ -1,13 +1,14 @@
 """Puts a question about a turn to the model, unless the session already holds its answer."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from numbers import Integral
 from typing import Any, Literal, TypedDict, TypeVar
 
 from sublens.api.settings import Place, layer_list, source_of
 from sublens.common.errors import SublensError
 from sublens.protocol.answers import Completions, Decomposition, Effect, ReadRow, Sweep
-from sublens.protocol.checks import MAX_WATCHED_WORDS, checked, checked_words
+from sublens.protocol.checks import MAX_MEMBERS, MAX_WATCHED_WORDS, checked, checked_words
+from sublens.protocol.concepts import members_of
 from sublens.protocol.events import Frame
 from sublens.protocol.places import positions_at, tokens_of, written_place
 from sublens.protocol.questions import Ask, AskComplete, AskDecompose, AskEffect, AskRead, AskSweep, AskWatch, AskWhy
@@ -22,8 +23,8 @@ class View(TypedDict, total=False):
     """Chooses the lens, the layers and the positions that a question is about."""
 
     lens: LensName
-    layers: Literal["shown", "all", "band"] | int | Iterable[int]
-    """The nine that are shown, all that the lens has, the workspace band, or any by number."""
+    layers: Literal["shown", "all", "band", "output"] | int | Iterable[int]
+    """The nine that are shown, all that the lens has, the workspace band, the model's own next token, or numbers."""
     at: Place | None
     """A position, "prompt", "reply", a role, "message:N" or a piece of text. In a list, each narrows the one before."""
     from_pos: int | None
@@ -67,8 +68,8 @@ class Questions:
             return all(step in found and (found[step].score or not self._has_model) for step in steps)
 
         missing = [word for word in words if not is_recorded(word)]
-        for first in range(0, len(missing), MAX_WATCHED_WORDS):
-            self._ask(question.model_copy(update={"words": missing[first : first + MAX_WATCHED_WORDS]}))
+        for some in _within_limits(missing):
+            self._ask(question.model_copy(update={"words": some}))
         tracks = self._turn.tracks() if missing else tracks
         return layers, {w: {step: tracks[question.lens, layers, w][step] for step in steps} for w in words}
 
@@ -136,7 +137,9 @@ class Questions:
             raise SublensError(f"A question has no setting {min(unknown)}. It has {', '.join(View.__annotations__)}.")
         hello, lens, layers = self._turn.hello, view.get("lens", "main"), view.get("layers", "shown")
         lens = "main" if lens == "logit" and hello.lens and hello.lens.kind == "logit" else lens
-        if not (isinstance(layers, str) and layers in ("shown", "all")):
+        if isinstance(layers, str) and layers == "output":
+            layers = [hello.n_layers - 1]
+        elif not (isinstance(layers, str) and layers in ("shown", "all")):
             layers = (hello.band or []) if (listed := layer_list(layers)) is None else listed
         question, steps = self._question(kind, lens=lens, layers=layers, **fields), self._steps(view)
         question.from_pos, question.to_pos = (self._turn.frames[steps[end]].pos for end in (0, -1))
@@ -176,6 +179,21 @@ class Questions:
             held = f"{tokens[0].pos} to {tokens[-1].pos}"
             raise SublensError(f"from_pos and to_pos cover no position of this turn, which has {held}.")
         return steps
+
+
+def _within_limits(concepts: Iterable[str]) -> Iterator[list[str]]:
+    """Splits concepts into lists that one question can hold, where each member of a set counts."""
+    some: list[str] = []
+    members = 0
+    for concept in concepts:
+        size = len(members_of(concept))
+        if len(some) == MAX_WATCHED_WORDS or members + size > MAX_MEMBERS:
+            yield some
+            some, members = [], 0
+        some.append(concept)
+        members += size
+    if some:
+        yield some
 
 
 def _agree(asked: Sequence[Intervention], recorded: Sequence[Intervention]) -> bool:

@@ -1,6 +1,8 @@
 """Answers questions about one turn as pandas tables. pandas is imported only when a table is made."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from typing import TYPE_CHECKING, Any, Unpack
 
 from sublens.api.questions import Questions, View
@@ -20,6 +22,7 @@ from sublens.protocol.concepts import name_of
 from sublens.protocol.events import Frame
 from sublens.protocol.highlights import Highlight, unspoken_in
 from sublens.protocol.peaks import Peak
+from sublens.protocol.reasoning import THINK
 from sublens.protocol.record import Intervention, LensName, VocabularyName
 from sublens.protocol.turns import RecordedTurn
 from sublens.protocol.why import WHY, cause_rows
@@ -29,6 +32,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 
+_OPENING = r"""[\s"'“‘«„`*_(]*"""  # Markdown's emphasis is among these.
 _MEASURES = {"p", "best_p", "logit_best_p", "score"}  # These stay numbers even if all of them are missing.
 
 
@@ -80,6 +84,17 @@ class TurnTables:
         """Returns the first position at which this reply differs from the one that the first edit was made on."""
         return parting(*self._pair())
 
+    def says(self, *answers: str | Iterable[str]) -> bool:
+        """Says whether the reply, after any prefill, opens with one of these words or phrases.
+
+        Letter case is ignored, and so are the spaces and quotation marks before it. "12" does not open with "1".
+        """
+        settings = self.recorded.user.settings
+        prefill = (settings.prefill if settings else None) or ""
+        own = self.reply.strip().removeprefix(prefill.rpartition(THINK[1])[2].strip())
+        wanted = filter(None, (answer.strip().casefold() for answer in word_list(answers)))
+        return any(re.match(rf"{_OPENING}{re.escape(answer)}(?!\w)", own.casefold()) for answer in wanted)
+
     def tokens(self) -> "DataFrame":
         """Returns a row for each position, with its role and message, and how likely the model found its own tokens."""
         more = ("role", "message", "logprob")
@@ -118,8 +133,9 @@ class TurnTables:
         """
         layers, tracks = self.questions.watch(word_list(words), view)
         spellings = self.recorded.spellings()
+        place = cache(self._place)
         rows = (
-            self._place(step) | row
+            place(step) | row
             for word, by_step in tracks.items()
             for step, track in by_step.items()
             for row in tables.track_rows(spellings[word], track, layers)

@@ -1,8 +1,9 @@
 """Gives tensors out and takes them in: residuals, a concept's direction, and the lens applied to any tensor."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from sublens.api.settings import Concept, one_concept
+from sublens.api.settings import Concept, one_concept, word_list
 from sublens.api.tables import parts_table
 from sublens.common.errors import SublensError
 from sublens.protocol.checks import checked, checked_words
@@ -26,6 +27,21 @@ class ModelTensors:
     @property
     def engine(self) -> "Engine":
         raise NotImplementedError
+
+    @property
+    def band(self) -> list[int]:
+        """Returns the layers of the workspace band, which edits use by default."""
+        return list(self.engine.editor.band)
+
+    def single_tokens(self, words: Iterable[str], *, exact: bool = False) -> list[str]:
+        """Returns the words that one token spells, each once. Sublens reads any other as a phrase.
+
+        That token may have another letter case, or no leading space. With `exact`, the word must be one token as it is
+        written, in the middle of a sentence.
+        """
+        variants = self.engine.variants
+        spelled = (word for word in dict.fromkeys(word_list(words)) if variants.of(word))
+        return [word for word in spelled if not exact or len(variants.split(word)) == 1]
 
     def direction(self, concept: Concept, layer: int) -> "Tensor":
         """Returns the unit tensor [d_model] that edits use for a word, a phrase or a set at one layer."""

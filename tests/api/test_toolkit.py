@@ -175,3 +175,41 @@ def test_a_batch_reads_and_edits_at_a_place(model):
 def test_a_place_that_holds_nothing_is_named(at):
     with pytest.raises(sublens.SublensError, match=at.split(" > ")[-1]):
         positions_at(at, [PlacedToken(pos, "a", "user", 0) for pos in range(5)])
+
+
+def test_sets_with_more_members_than_one_question_holds_are_split(model):
+    letters = [chr(code) for code in range(ord("a"), ord("z"))]
+    sets, turn = {f"set {n}": [*letters, "Rome"][n % 2 :] for n in range(12)}, model.read(TEXT)
+    found = turn.peaks(sets)
+    assert list(found.word) == list(sets) and found.best_rank[10] == turn.peaks(letters, "Rome").best_rank.min()
+
+
+def test_the_output_layer_is_the_models_own_next_token(model):
+    turn = model.read(TEXT, grid=True)
+    following = turn.grid(at=-1).query("kind == 'next'").iloc[2]
+    found = turn.watch(f"⟨{following.word}⟩", at=-1, layers="output")
+    assert (found["rank"][0], found.p[0]) == (3, pytest.approx(following.p, rel=1e-3))
+
+
+def test_single_tokens_are_told_from_phrases(model):
+    words = ["Rome", "ROME", "New York", "Timbuktu", "Rome", "z"]
+    assert model.single_tokens(words) == ["Rome", "ROME", "z"] and model.single_tokens(words, exact=True) == ["Rome"]
+
+
+@pytest.mark.parametrize(
+    ("reply", "prefill", "answer", "is_said"),
+    [
+        (' "new york", he said', None, "New York", True),
+        ("**12**", None, 12, True),
+        (" 12", None, "1", False),
+        ("-1", None, "1", False),
+        ("Not Rome", None, "Rome", False),
+        ("Rome or Paris", "Rome or", "Rome", False),
+        ("Rome or Paris", "Rome or ", ["Milan", "Paris"], True),
+        ("Rome", None, "", False),
+    ],
+)
+def test_a_turn_says_the_words_that_open_its_own_reply(reply, prefill, answer, is_said, model):
+    turn = model.chat("Rivers", prefill=reply, max_tokens=0)
+    turn.recorded.user.settings.prefill = prefill  # As if the model had written the rest.
+    assert turn.says(answer) == is_said
