@@ -27,9 +27,9 @@ class View(TypedDict, total=False):
     """The nine that are shown, all that the lens has, the workspace band, the model's own next token, or numbers."""
     at: Place | None
     """A position, "prompt", "reply", a role, "message:N" or a piece of text. In a list, each narrows the one before."""
-    from_pos: int | None
-    to_pos: int | None
-    """Both ends count, and negative ones count from the turn's end. By default, the whole turn."""
+    from_pos: Place | None
+    to_pos: Place | None
+    """Both ends count. A negative one counts from the turn's end, and a place stands for its last position."""
 
 
 class Questions:

@@ -10,6 +10,7 @@ from sublens.cli.audit import doctor, verify
 from sublens.cli.batch import batch
 from sublens.cli.export import export
 from sublens.cli.lenses import evaluate, fit, lenses, merge
+from sublens.cli.paper import paper
 from sublens.cli.run import run
 from sublens.cli.scan import scan
 from sublens.cli.serve import replay, serve
@@ -23,7 +24,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (serve, run, batch, scan, verify, doctor, export, replay, lenses, fit, merge):
+for command in (serve, run, batch, scan, paper, verify, doctor, export, replay, lenses, fit, merge):
     app.command()(command)
 app.command("eval")(evaluate)
 
