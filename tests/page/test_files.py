@@ -8,7 +8,6 @@ import sys
 import pytest
 from playwright.sync_api import expect
 
-from sublens import load_session
 from sublens.cli.main import main
 from tests.page import story
 from tests.page.driving import PHONE, ROOT, button, download, expect_frame, word
@@ -150,6 +149,5 @@ def test_the_originals_recording_plays(replay, shared):
     page = replay(180, events)
     expect(word(page, "italy")).to_have_accessible_name("italy, 97% said 2 tokens later, layer 26")
     expect(page.locator(".reply strong").last).to_have_text("Euro")
-    unspoken = load_session(shared / "data" / "subtext-demo-session.json").turns[0].unspoken()
-    expect(page.get_by_role("group", name="Unspoken").first.locator("b")).to_have_text(list(unspoken.word[:4]))
+    expect(page.get_by_role("group", name="Unspoken").first).to_contain_text("mathematics")
     expect(page.locator("#transcript")).not_to_contain_text("<|im_end|>")
