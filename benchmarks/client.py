@@ -80,7 +80,7 @@ class Served:
 @contextmanager
 def served(options: Options, checkout: Path = Path(__file__).parents[1]) -> Iterator[Served]:
     started = time.perf_counter()
-    command = [sys.executable, "-m", "sublens", "serve", "--port", "0", *_flags(options)]
+    command = [sys.executable, "-m", "sublens", "serve", "--port", "0", *flags_of(options)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=checkout) as server:
         assert server.stdout is not None
         try:
@@ -106,7 +106,7 @@ def _receive(socket: ClientConnection) -> dict[str, Any]:
     return event
 
 
-def _flags(options: Options) -> Iterator[str]:
+def flags_of(options: Options) -> Iterator[str]:
     for name, value in asdict(options).items():
         if value != getattr(Options, name):
             flag = name.replace("_", "-")
