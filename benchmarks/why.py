@@ -1,7 +1,7 @@
 """Measures how often a why names a two-hop prompt's middle term, how true its estimates are, and what they cost.
 
 python -m benchmarks.why lens-eval-multihop.json probe-swap.json [the flags of `sublens serve`]
-python -m benchmarks.why benchmarks/why-two-hop.json
+python -m benchmarks.why benchmarks/data/two-hop.json
 python -m benchmarks.why --time
 
 The files of one run count as one set, in which a prompt that comes twice counts once.

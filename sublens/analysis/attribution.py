@@ -37,7 +37,9 @@ def explain(engine: Engine, ask: AskWhy, turn: PastTurn) -> Task[None]:
         words = yield from share_of(_estimate(engine, turn, window, token, ask.vocabulary), 0, 0.25)
         mentions = Mentions(_tokens(engine, ids[: pos + 1]), _tokens(engine, [token]))
         listed = words[:HELPING_WORDS] + words[HELPING_WORDS:][-HINDERING_WORDS:]
-        causes = {word: _cause(engine, word, mentions, ask.vocabulary) for word in listed}
+        causes = {
+            word: _cause(engine, word, _is_said(engine, word, token, mentions, ask.vocabulary)) for word in listed
+        }
         notes = list(_notes(engine, turn, span))
 
         def event() -> Why:
@@ -89,13 +91,19 @@ def _estimate(
     return (yield from estimate_words(engine, Gradients(*(t[-len(weighed) :] for t in found)), weighed, vocabulary))
 
 
-def _cause(engine: Engine, word: RecordedWord, mentions: Mentions, vocabulary: VocabularyName) -> Cause:
+def _is_said(engine: Engine, word: RecordedWord, token: int, mentions: Mentions, vocabulary: VocabularyName) -> bool:
+    """A longer form of the token, as "gaseous" is of "gas" and "acorn" of "ac", is the answer and not its cause."""
+    own, other = (engine.vocabulary.bytes_of(id_).strip().lower() for id_ in (token, word.id))
+    return mentions.holds(word.name, vocabulary) or (len(own) > 1 and other.startswith(own))
+
+
+def _cause(engine: Engine, word: RecordedWord, said: bool) -> Cause:
     pos, layer = max(word.cells, key=lambda cell: word.cells[cell] * word.estimate)
     token = engine.vocabulary.visible(word.id)
     return Cause(
         word=word.name,
         token=token if engine.variants.of(token) == [word.id] else f"⟨{token}⟩",
-        said=mentions.holds(word.name, vocabulary),
+        said=said,
         estimate=rounded(word.estimate),
         pos=pos,
         layer=layer,

@@ -15,7 +15,7 @@ class Cause(Record):
     token: str
     """The token whose direction stands for the word, written as an edit takes it."""
     said: bool
-    """Whether the word is in the text up to here, or is the token that is explained."""
+    """Whether the word is in the text up to here, or is or starts with the token that is explained."""
     estimate: float
     """What the gradient says that removing the word from `cells` would cost."""
     pos: int

@@ -11,10 +11,11 @@ from torch.nn.functional import normalize
 
 import sublens
 from sublens.analysis import attribution
+from sublens.analysis.causes import RecordedWord
 from sublens.cli.why import report_why
 from sublens.common.errors import SublensError
 from sublens.protocol.exporting import export_session
-from sublens.protocol.mentions import stem_of
+from sublens.protocol.mentions import Mentions, stem_of
 from sublens.protocol.questions import AskWhy
 from sublens.protocol.requests import Chat
 from tests.model.test_adapters import save_adapter
@@ -303,3 +304,10 @@ def test_the_table_is_printed_saved_and_exported(tiny_folder, tmp_path, capsys):
     rows = list(csv.DictReader((tmp_path / "whys.csv").read_text("utf-8-sig").splitlines()))
     assert [row["word"] for row in rows] == [*table["word"], *later["word"]]
     assert len(stored.session.table("whys")) == len(rows)
+
+
+def test_a_longer_form_of_the_token_is_no_unsaid_cause(rig):
+    engine, _ = rig()
+    token, nothing = engine.variants.one_token("spin") or engine.variants.one_token("sp"), Mentions([])
+    words = [RecordedWord(word, engine.variants.one_token(word), {}, {}) for word in ("spins", "Rome")]
+    assert [attribution._is_said(engine, word, token, nothing, "english") for word in words] == [True, False]
