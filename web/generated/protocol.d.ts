@@ -645,7 +645,7 @@ export interface Cause {
    */
   token: string;
   /**
-   * Whether the word is in the text up to here, or is the token that is explained.
+   * Whether the word is in the text up to here, or is or starts with the token that is explained.
    */
   said: boolean;
   /**
