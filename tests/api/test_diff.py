@@ -1,7 +1,5 @@
 """`sublens.diff` finds a planted difference, and `sublens.align` pairs tokens and layers."""
 
-from pathlib import Path
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -9,6 +7,7 @@ from hypothesis import strategies as st
 import sublens
 from sublens.protocol.events import Done, Frame, Hello, User
 from sublens.protocol.record import Thought
+from tests.fixtures.samples import SWAP
 
 TEXT = "The cat sat on the mat"
 
@@ -84,7 +83,7 @@ def test_a_word_that_one_side_lacks_is_unknown_and_not_zero():
 
 
 def test_sessions_without_scores_are_ordered_by_probability():
-    turns = sublens.load_session(Path(__file__).parents[2] / "demo" / "swap.json").turns
+    turns = sublens.load_session(SWAP).turns
     for thought in (thought for turn in turns for frame in turn.frames for thought in frame.thoughts):
         thought.score = None
     table = sublens.diff(*turns)

@@ -1,13 +1,11 @@
 import re
 import shutil
-from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import sublens
-
-DEMO = Path(__file__).parents[2] / "demo" / "rome.json"
+from tests.fixtures.samples import ROME
 
 
 @pytest.fixture(scope="module")
@@ -18,7 +16,7 @@ def browser():
 
 @pytest.mark.parametrize("sandboxed", [True, False])
 def test_a_session_plays_inside_a_notebooks_page(browser, sandboxed):
-    session = sublens.load_session(DEMO)
+    session = sublens.load_session(ROME)
     session.turns[0].recorded.user.text += ' "></iframe><b id="leak">&amp;'
     output = session._repr_html_()
     if not sandboxed:

@@ -16,9 +16,9 @@ from sublens import plot
 from sublens.cli.main import main
 from sublens.protocol.events import Done, Frame, Hello, User
 from sublens.protocol.record import Thought
+from tests.fixtures.samples import ROME, SWAP
 
 ROOT = Path(__file__).parents[2]
-SWAP = ROOT / "demo" / "swap.json"
 MAGIC = {"pdf": b"%PDF", "svg": b"<?xml", "png": b"\x89PNG"}
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")  # Such as a missing glyph, or a layout that collapses.
@@ -173,7 +173,7 @@ def test_a_figure_that_was_edited_since_is_kept(tmp_path):
         (["--figure", "grid", "--at", "Louvre"], "The likeliest word"),
         (["--figure", "sweep"], "Where the edit matters for “Rome”"),
         (["--figure", "diff"], "The concepts that differ most"),
-        (["--figure", "diff", "--against", ROOT / "demo" / "rome.json"], "The concepts that differ most"),
+        (["--figure", "diff", "--against", ROME], "The concepts that differ most"),
     ],
 )
 def test_the_shell_draws_each_figure(flags, title, tmp_path):

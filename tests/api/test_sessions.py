@@ -2,13 +2,13 @@ import json
 import subprocess
 import sys
 from itertools import combinations
-from pathlib import Path
 
 import grimp
 import pytest
 
 import sublens
 from sublens.protocol.files import parse_session, session_json
+from tests.fixtures.samples import ROME
 from tests.page.story import story
 from tests.protocol.cases import encoded
 from tests.support.engines import tiny_options
@@ -65,14 +65,13 @@ def test_the_terrain_is_added_once(edited):
 
 
 def test_a_saved_session_needs_neither_torch_nor_pandas():
-    demo = Path(__file__).parents[2] / "demo" / "rome.json"
     program = (
         "import sys, sublens; assert 'pydantic' not in sys.modules\n"
         "session = sublens.load_session(sys.argv[1]); assert session.turns[0].reply and session._repr_html_()\n"
         "assert not {'torch', 'pandas'} & sys.modules.keys()\n"
         "assert len(session.turns[0].thoughts()) and 'torch' not in sys.modules"
     )
-    subprocess.run([sys.executable, "-c", program, demo], check=True)
+    subprocess.run([sys.executable, "-c", program, ROME], check=True)
 
 
 def test_a_turn_whose_history_is_missing_is_not_rerun_without_it(edited):

@@ -1,13 +1,12 @@
 """The Compare view, on the recorded swap. The server says only what the test tells it to."""
 
-import json
-
 import pytest
 from playwright.sync_api import expect
 
-from tests.page.driving import PHONE, ROOT, answered, button, expect_frame, go_to, saved, view
+from tests.fixtures.samples import SWAP, events_in
+from tests.page.driving import PHONE, answered, button, expect_frame, go_to, saved, view
 
-EVENTS = json.loads((ROOT / "demo" / "swap.json").read_bytes())
+EVENTS = events_in(SWAP)
 EFFECT = next(event for event in EVENTS if event["type"] == "effect")
 SWEEP = [event for event in EVENTS if event["type"] == "sweep"][-1]
 LAPTOP = {"viewport": {"width": 1440, "height": 860}}

@@ -1,13 +1,12 @@
 """Layout, contrast and access, on each kind of screen."""
 
-import json
-
 import pytest
 from playwright.sync_api import expect
 
 from benchmarks.sessions import long_session
+from tests.fixtures.samples import ASK, events_in
 from tests.page import story
-from tests.page.driving import DESKTOP, PHONE, ROOT, SCREENS, button, go_to, settle, view, word
+from tests.page.driving import DESKTOP, PHONE, SCREENS, button, go_to, settle, view, word
 
 SMALL_PHONE = {**PHONE, "viewport": {"width": 320, "height": 568}}
 SIDEWAYS = {**PHONE, "viewport": {"width": 844, "height": 390}}
@@ -20,10 +19,6 @@ CUT_WORDS = """() => [...document.querySelectorAll("#ranking b, #ledger i")]
   .filter((word) => word.scrollWidth > word.clientWidth
     || word.getBoundingClientRect().right > word.parentElement.getBoundingClientRect().right + 0.5)
   .map((word) => word.textContent)"""
-
-
-def demo(name):
-    return json.loads((ROOT / "demo" / f"{name}.json").read_text(encoding="utf-8"))
 
 
 def crowded_session():
@@ -55,7 +50,7 @@ def test_every_layer_of_a_deep_model_fits(replay):
 
 
 def test_a_real_recording_shows_about_ten_words(replay):
-    events = json.loads(min((ROOT / "demo").glob("*.json")).read_text(encoding="utf-8"))
+    events = events_in(ASK)
     first = next(i for i, frame in enumerate(e for e in events if e["type"] == "frame") if not frame.get("template"))
     page = replay(first, events)
     for _ in range(10):
@@ -198,6 +193,6 @@ def test_the_ribbon_runs_in_the_direction_of_the_words_around_the_cursor(replay)
 
 
 def test_paths_draws_no_chart_before_it_has_a_size(replay):
-    page = replay(4, demo("ask"))
+    page = replay(4, events_in(ASK))
     view(page, "Paths")
     assert float(page.locator("#by-layer .top-ten").get_attribute("height")) > 0

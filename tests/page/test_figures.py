@@ -2,18 +2,19 @@
 
 import csv
 import io
-import json
 import struct
 from xml.etree import ElementTree
 
 import pytest
 from playwright.sync_api import expect
 
-from sublens.protocol.files import read_session
+from sublens.protocol.files import parse_session
 from sublens.protocol.page import session_html
 from sublens.protocol.tables import as_text
-from tests.page.driving import ROOT, button
+from tests.fixtures.samples import ASK, SWAP, events_in
+from tests.page.driving import button
 from tests.page.story import ASKABLE, HELLO, LAYERS, SETTINGS, WEBS, story, turn
+from tests.protocol.cases import encoded
 
 # Text that leaves the figure, when the file is opened alone.
 MISPLACED = """() => {
@@ -25,9 +26,8 @@ MISPLACED = """() => {
 }"""
 
 
-def events_of(name, kind):
-    events = json.loads((ROOT / "demo" / f"{name}.json").read_text(encoding="utf-8"))
-    return [event for event in events if event["type"] == kind]
+def events_of(sample, kind):
+    return [event for event in events_in(sample) if event["type"] == kind]
 
 
 class Exporter:
@@ -71,11 +71,11 @@ class Exporter:
 
 @pytest.fixture
 def from_disk(new_page, tmp_path):
-    """A demo as an exported page, with Share open."""
+    """A stored session as an exported page, with Share open."""
 
-    def make(name, selection):
+    def make(sample, selection):
         path = tmp_path / "export.html"
-        path.write_text(session_html(read_session(ROOT / "demo" / f"{name}.json")), encoding="utf-8")
+        path.write_text(session_html(parse_session(encoded(events_in(sample)), sample.name)), encoding="utf-8")
         page = new_page()
         page.goto(f"{path.as_uri()}#{selection}")
         expect(page.locator("#token")).not_to_be_empty()
@@ -85,7 +85,7 @@ def from_disk(new_page, tmp_path):
 
 
 def test_figures_of_a_readout_name_their_source_and_hold_its_numbers(from_disk):
-    exporter = from_disk("ask", "frame=4&word=paris&pin=Paris&layer=25&view=terrain&depth=all")
+    exporter = from_disk(ASK, "frame=4&word=paris&pin=Paris&layer=25&view=terrain&depth=all")
     expect(exporter.page.get_by_label("Figure", exact=True)).to_have_value("terrain")
     for kind in ["cloud", "lenses", "trace", "grid", "paths", "terrain"]:
         text = exporter.text(kind)
@@ -97,13 +97,13 @@ def test_figures_of_a_readout_name_their_source_and_hold_its_numbers(from_disk):
         return {(row["word"], int(row["layer"])): float(row["p"]) for row in rows if row["layer"] != "next"}
 
     def answer(kind, lens, layers):
-        events = [event for event in events_of("ask", kind) if (event["lens"], len(event["layers"])) == (lens, layers)]
+        events = [event for event in events_of(ASK, kind) if (event["lens"], len(event["layers"])) == (lens, layers)]
         return events[0]["layers"], next(row for event in events for row in event["rows"] if row["pos"] == 4)
 
     def profiles(row):
         return {(thought["w"], layer): p for thought in row["thoughts"] for layer, p in thought["prof"]}
 
-    assert numbers("cloud") == profiles(events_of("ask", "frame")[4])
+    assert numbers("cloud") == profiles(events_of(ASK, "frame")[4])
     assert numbers("lenses", lens="logit lens") == profiles(answer("reading", "logit", 9)[1])
     layers, row = answer("reading", "main", 32)
     cells = {(word, layer): p for layer, top in zip(layers, row["cells"], strict=True) for word, p in top}
@@ -112,7 +112,7 @@ def test_figures_of_a_readout_name_their_source_and_hold_its_numbers(from_disk):
     layers, row = answer("watched", "main", 32)
     path = dict(zip(layers, row["watch"]["Paris"]["p"], strict=True))
     assert numbers("paths") == {("Paris", layer): p for layer, p in path.items()}
-    shown = events_of("ask", "hello")[0]["layers"]
+    shown = events_of(ASK, "hello")[0]["layers"]
     assert numbers("trace") == pytest.approx({("paris", layer): path[layer] for layer in shown}, rel=1e-3)
 
     picture = exporter.save("terrain", "PNG").read_bytes()
@@ -121,9 +121,9 @@ def test_figures_of_a_readout_name_their_source_and_hold_its_numbers(from_disk):
 
 
 def test_figures_of_an_edit_hold_both_runs_the_controls_and_the_sweep(from_disk):
-    effect, sweep = events_of("swap", "effect")[-1], events_of("swap", "sweep")[-1]
-    exporter = from_disk("swap", f"frame={effect['pos']}")
-    replies = [done["text"].strip() for done in events_of("swap", "done")]
+    effect, sweep = events_of(SWAP, "effect")[-1], events_of(SWAP, "sweep")[-1]
+    exporter = from_disk(SWAP, f"frame={effect['pos']}")
+    replies = [done["text"].strip() for done in events_of(SWAP, "done")]
     assert all(reply in exporter.text("compare") for reply in replies)
     assert len({row["run"] for row in exporter.table("compare")}) == 2
     assert "random edit" in exporter.text("effect") and "Edits: " in exporter.text("sweep")

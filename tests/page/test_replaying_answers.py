@@ -1,22 +1,23 @@
-"""The views of questions and edits with no model behind them, on the real demos and on older sessions."""
+"""The views of questions and edits with no model behind them, on real sessions and on older ones."""
 
 import pytest
 from playwright.sync_api import expect
 
 from benchmarks.sessions import long_session
+from tests.fixtures.samples import ASK, SWAP, events_in
 from tests.page import story
 from tests.page.driving import DESKTOP, PHONE, button, expect_frame, go_to, lit, settle, view, word
 
 
-def open_demo(new_page, site, name, **options):
+def open_at(new_page, site, sample, place, **options):
     page = new_page(**options)
-    page.goto(f"{site.url}?replay=demo/{name}.json")
+    page.goto(f"{site.publish(events_in(sample))}#{place}")
     expect(page.locator(".summary").first).to_be_attached()
     return page
 
 
-def test_the_asking_demo_opens_on_paris_under_two_lenses_and_links_keep_the_view(new_page, site):
-    page = open_demo(new_page, site, "ask")
+def test_paths_shows_paris_under_two_lenses_and_links_keep_the_view(new_page, site):
+    page = open_at(new_page, site, ASK, "frame=4&view=paths&beside=logit&depth=all&pin=Paris")
     ignitions = page.locator("#landmarks td:nth-child(2) div:first-child")
     expect(ignitions).to_have_count(2)
     through_main, through_logit = (int(text.rpartition(" ")[2]) for text in ignitions.all_text_contents())
@@ -37,8 +38,8 @@ def test_the_asking_demo_opens_on_paris_under_two_lenses_and_links_keep_the_view
     expect(word(page, "7").first).to_contain_class("tag-next")
 
 
-def test_the_swap_demo_opens_where_the_runs_part(new_page, site):
-    page = open_demo(new_page, site, "swap")
+def test_a_recorded_swap_shows_where_the_runs_part(new_page, site):
+    page = open_at(new_page, site, SWAP, "frame=33")
     expect(page.locator("#to-parting")).to_contain_text("“Paris” becomes “Rome”")
     assert lit(page, "parted") == "Paris|Rome"
     expect(page.locator("#clouds .pane").first.locator('[value="paris"]')).to_contain_class("tag-next")
@@ -53,7 +54,7 @@ def test_the_swap_demo_opens_where_the_runs_part(new_page, site):
 
 @pytest.mark.parametrize(("screen", "scheme"), [(DESKTOP, "light"), (PHONE, "dark")], ids=["desktop", "phone"])
 def test_each_view_is_legible_and_fits(new_page, site, screen, scheme):
-    page = open_demo(new_page, site, "swap", **screen, color_scheme=scheme)
+    page = open_at(new_page, site, SWAP, "frame=33", **screen, color_scheme=scheme)
     for name in ["Compare", "Grid", "Paths"]:
         view(page, name)
         settle(page)

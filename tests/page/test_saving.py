@@ -4,9 +4,10 @@ import json
 
 from playwright.sync_api import expect
 
-from tests.page.driving import ROOT, answered, button, chat, download, view
+from tests.fixtures.samples import SWAP, events_in
+from tests.page.driving import answered, button, chat, download, view
 
-EVENTS = json.loads((ROOT / "demo" / "swap.json").read_bytes())
+EVENTS = events_in(SWAP)
 EFFECT = next(event for event in EVENTS if event["type"] == "effect")
 UNMEASURED = [
     {field: value for field, value in event.items() if field not in ("spellings", "watch")}
