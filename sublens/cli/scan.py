@@ -4,9 +4,10 @@ import json
 import os
 import shlex
 import sys
+from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import fields, replace
-from itertools import groupby
+from itertools import groupby, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from sublens.analysis.scan.search import Source, Survey
     from sublens.engine.engine import Engine
     from sublens.lens.exact.fit import ProcessGroup
+    from sublens.protocol.transcript_files import Entry
 
 
 @with_shared_flags
@@ -61,11 +63,15 @@ def scan(
     if watch and not concepts:
         raise SublensError("--watch names no concept. Leave it out to see what stands out.")
     search = Search(concepts, [name for given in role or [] for name in given.split(",")], at, by, words)
-    source, outputs = file_source(file), Outputs(out, search, overwrite=overwrite)
+    whole_file, outputs = file_source(file), Outputs(out, search, overwrite=overwrite)
     with ExitStack() as held:
+        # The first process claims the files before torch is imported, so that a refusal comes at once.
         if os.environ.get("RANK", "0") == "0" or os.environ.get("WORLD_SIZE", "1") == "1":
             held.enter_context(outputs.claimed([("the file of conversations", file), *loaded_files(options)]))
-        found = survey(source, search, str(file))
+        found = survey(whole_file, search, str(file))
+
+        def source() -> "Iterator[Entry]":
+            return islice(whole_file(), found.count)  # A log may grow while it is searched.
 
         from sublens.analysis.scan.reading import Scanner
         from sublens.lens.exact.fit import joined_process_group

@@ -102,6 +102,11 @@ def test_said_here_said_elsewhere_and_never_said(model):
         assert (list(own.said), list(own.said_anywhere)) == ([True, False, False, False], [True, True, True, False])
 
 
+def test_a_model_with_no_template_never_hits_at_position_0(lensed):
+    hits = lensed("gpt2").scan([chat(text(n, 2), text(-n, 2)) for n in range(9)], ["Rome", "spider", "China"])
+    assert hits.pos.min() > 0 and set(hits.role) == {"user", "assistant"}
+
+
 def test_bad_rows_cost_no_others(model, monkeypatch):
     image = [{"type": "image_url", "image_url": {"url": "x"}}, {"type": "text", "text": "Paris"}]
     chats = [chat("a", "Rome"), {"text": "a"}, chat("a", text(0, 900)), chat("a", "b")[:1], chat("a", "unlucky")]
