@@ -9,8 +9,8 @@ from sublens.analysis.scan.search import Search, Source, file_source, survey
 from sublens.api.tables import data_frame, records_of
 from sublens.common.errors import SublensError
 from sublens.common.progress import Progress
-from sublens.protocol.transcript_files import Entry
-from sublens.protocol.transcripts import conversation_of, is_message
+from sublens.protocol.transcript_files import entry_of
+from sublens.protocol.transcripts import is_message
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -54,11 +54,4 @@ def _source_of(given: Conversations) -> tuple[Source, str]:
         return file_source(path := Path(given).expanduser()), str(path)
     values = records_of(given) if isinstance(given, DataFrame) else [given] if isinstance(given, Mapping) else [*given]
     values = [values] if values and is_message(values[0]) else values
-    return lambda: map(_entry, range(1, len(values) + 1), values), "the list"
-
-
-def _entry(line: int, value: object) -> Entry:
-    try:
-        return Entry(line, conversation_of(value))
-    except SublensError as error:
-        return Entry(line, None, str(error))
+    return lambda: map(entry_of, range(1, len(values) + 1), values), "the list"

@@ -15,6 +15,7 @@ from sublens.api.settings import (
     ablate,
     following_settings,
     history_of,
+    layer_list,
     messages_of,
     prefill_through,
     request_for,
@@ -127,11 +128,22 @@ class Turn(TurnTables):
         """Reruns the turn with the word's direction taken out, on top of its own edits."""
         return self.rerun(edits=[*self.edits, ablate(word, top=top, **scope)])
 
-    def residuals(self, layers: Iterable[int]) -> "Tensor":
+    def residuals(self, layers: int | str | Iterable[int]) -> "Tensor":
         """Returns those blocks' outputs at the turn's positions, under its edits, as [positions, layers, d_model]."""
-        return self.session.needed_model().residuals(
-            self.recorded.user.turn or "", source_of(self.recorded), list(layers)
-        )
+        model = self.session.needed_model()
+        return model.residuals(self.recorded.user.turn or "", source_of(self.recorded), self._listed(layers))
+
+    def lens_logits(self, layers: int | str | Iterable[int], *, lens: LensName = "main") -> "Tensor":
+        """Returns what the lens reads in those layers at the turn's positions, as [positions, layers, vocabulary]."""
+        import torch
+
+        model, states = self.session.needed_model(), self.residuals(listed := self._listed(layers)).unbind(dim=1)
+        return torch.stack([model.lens_logits(*pair, lens=lens) for pair in zip(states, listed, strict=True)], dim=1)
+
+    def _listed(self, layers: int | str | Iterable[int]) -> list[int]:
+        if (listed := layer_list(layers)) == []:
+            raise SublensError("No layer was named.")
+        return listed or self.session.hello.band or []
 
     def _through(self, index: int) -> list[Message]:
         messages = self.messages
@@ -146,13 +158,6 @@ class Turn(TurnTables):
         parent = self.recorded if len(kept) == len(self.messages) else None
         settings = following_settings(self.recorded) | settings
         return self.session.run(request_for(kept + added, settings, raw=False, parent=parent, written="reply"))
-
-    def lens_logits(self, layers: Iterable[int], *, lens: LensName = "main") -> "Tensor":
-        """Returns what the lens reads in those layers at the turn's positions, as [positions, layers, vocabulary]."""
-        import torch
-
-        model, states = self.session.needed_model(), self.residuals(listed := list(layers)).unbind(dim=1)
-        return torch.stack([model.lens_logits(*pair, lens=lens) for pair in zip(states, listed, strict=True)], dim=1)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Turn) and other.recorded is self.recorded
@@ -288,6 +293,7 @@ class Session:
             raise SublensError(turn.error.message)
 
     def needed_model(self) -> EventSource:
+        """Returns the session's model, and raises if it was opened without one."""
         if self.model is None:
             raise SublensError(
                 "That was not recorded, and this session has no model to ask. "

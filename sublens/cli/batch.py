@@ -20,7 +20,7 @@ _LISTED_ERRORS = 10
 def batch(
     options: Options,
     table: Annotated[Path, Argument(help="CSV or JSON Lines with prompt and optional watch, or one prompt a line.")],
-    out: Annotated[Path, Option(help="FILE.csv. The summary goes to FILE.summary.csv.")],
+    out: Annotated[Path, Option(help="Write the results to FILE.csv. The summary goes to FILE.summary.csv.")],
     raw: Raw = False,
     system: System = None,
     last: Annotated[bool, Option("--last", help="Read only each prompt's last token.")] = False,
@@ -31,7 +31,7 @@ def batch(
     watch: Watch = None,
     words: Annotated[int, Option(min=1, max=64, help="Strongest words listed for a prompt with none to watch.")] = 5,
     controls: Controls = 5,
-    encoding: Annotated[str, Option(help="Of the table.")] = "utf-8",
+    encoding: Annotated[str, Option(help="The character encoding of the table.")] = "utf-8",
     overwrite: Annotated[
         bool, Option("--overwrite", help="Replace whatever --out holds, unless it is this very batch, unfinished.")
     ] = False,

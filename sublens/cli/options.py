@@ -13,7 +13,9 @@ from sublens.common.options import Options
 
 Raw = Annotated[bool, Option("--raw", help="Read the text as it is, with no chat template.")]
 System = Annotated[str | None, Option(help="A system prompt, in place of the template's own.")]
-Watch = Annotated[list[str] | None, Option(metavar="WORD", help="Track this word exactly. Repeat, or use commas.")]
+Watch = Annotated[
+    list[str] | None, Option(metavar="WORD", help="Track a word, a phrase or name={a, set}. Repeat it, or use commas.")
+]
 Controls = Annotated[int, Option(min=0, help="Random edits to set beside the real one. 0 measures no effect.")]
 Overwrite = Annotated[
     bool, Option("--overwrite", help="Replace --out even if it is not an earlier output that is cheap to remake.")

@@ -35,10 +35,13 @@ def run(
     raw: Raw = False,
     system: System = None,
     prefill: Annotated[str | None, Option(help="The start of the reply, which the model goes on from.")] = None,
-    max_tokens: Annotated[int | None, Option(min=0, help="0 only reads. Default: 220, after any reasoning.")] = None,
-    temperature: Annotated[float, Option(min=0, help="0 is greedy.")] = 0.8,
-    top_p: float = 0.95,
-    seed: Annotated[int | None, Option(help="Default: a random one, which is reported.")] = None,
+    max_tokens: Annotated[
+        int | None,
+        Option(min=0, help="The most tokens in the reply, where 0 only reads. Default: 220, after any reasoning."),
+    ] = None,
+    temperature: Annotated[float, Option(min=0, help="How freely to sample, where 0 is greedy.")] = 0.8,
+    top_p: Annotated[float, Option(help="Sample among the likeliest tokens that add up to this probability.")] = 0.95,
+    seed: Annotated[int | None, Option(help="The seed for sampling. Default: a random one, which is reported.")] = None,
     thinking: Annotated[bool, Option("--thinking", help="Use the model's thinking mode, if it has one.")] = False,
     watch: Watch = None,
     vocabulary: Annotated[Vocabulary, Option(help="Which tokens count as words.")] = "english",
@@ -49,16 +52,20 @@ def run(
     why: Annotated[bool, Option("--why", help="Say which words caused the reply's first token.")] = False,
     why_after: Annotated[
         str | None,
-        Option(metavar="PLACE", help="Do that for the token after this place, such as 41 or 'reply > it is'."),
+        Option(metavar="PLACE", help="Explain the token after this place, such as 41 or 'reply > it is'."),
     ] = None,
-    swap: Annotated[list[str] | None, Option(metavar="WORD:WORD", help="Rerun with one word for another.")] = None,
-    steer: Annotated[list[str] | None, Option(metavar="WORD", help="Rerun with this word added.")] = None,
-    ablate: Annotated[list[str] | None, Option(metavar="WORD", help="Rerun with this word taken out.")] = None,
+    swap: Annotated[
+        list[str] | None, Option(metavar="WORD:WORD", help="Rerun with one concept in place of another.")
+    ] = None,
+    steer: Annotated[list[str] | None, Option(metavar="WORD", help="Rerun with this concept added.")] = None,
+    ablate: Annotated[list[str] | None, Option(metavar="WORD", help="Rerun with this concept taken out.")] = None,
     ablate_top: Annotated[
         int | None, Option(metavar="K", help="Rerun without the K strongest lens directions at each token and layer.")
     ] = None,
     strength: Annotated[float | None, Option(help="The edits' strength. Default: each kind's own.")] = None,
-    edit_layers: Annotated[str | None, Option(help="Such as 12-28 or 20,24. Default: the workspace band.")] = None,
+    edit_layers: Annotated[
+        str | None, Option(help="The layers to edit, such as 12-28 or 20,24. Default: the workspace band.")
+    ] = None,
     edit_at: Annotated[str | None, Option(metavar="PLACE", help=f"Where to edit: {PLACES}")] = None,
     from_pos: Annotated[int | None, Option(help="The first position to edit. Default: 1.")] = None,
     to_pos: Annotated[int | None, Option(help="The last position to edit. Default: no end.")] = None,

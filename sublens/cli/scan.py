@@ -33,13 +33,14 @@ if TYPE_CHECKING:
 def scan(
     options: Options,
     file: Annotated[Path, Argument(help="JSON or JSON Lines of conversations: OpenAI's, Anthropic's or ShareGPT's.")],
-    out: Annotated[Path, Option(help="FILE.csv. The report goes to FILE.report.html.")],
+    out: Annotated[Path, Option(help="Write the hits to FILE.csv. The report goes to FILE.report.html.")],
     watch: Annotated[
         list[str] | None,
         Option(metavar="CONCEPT", help="A word, a phrase or name={a set}. Repeat it. Default: whatever stands out."),
     ] = None,
     role: Annotated[
-        list[str] | None, Option(help="Search only system, user, assistant or tool messages. Repeat it for several.")
+        list[str] | None,
+        Option(help="Search system, user, assistant or tool messages. Repeat it. Default: all but system."),
     ] = None,
     at: Annotated[str | None, Option(help=f"Search only this place in each conversation: {PLACES}")] = None,
     by: Annotated[

@@ -17,8 +17,10 @@ if TYPE_CHECKING:
     from sublens.engine.engine import Engine
     from sublens.server.listening import Listener
 
-Host = Annotated[str, Option(help="0.0.0.0 serves your network too, to those who have the token.")]
-Port = Annotated[int, Option(min=0, max=65535, help="0 picks a free port.")]
+Host = Annotated[
+    str, Option(help="The address to listen on. 0.0.0.0 serves your network too, to those who have the token.")
+]
+Port = Annotated[int, Option(min=0, max=65535, help="The port to listen on, where 0 picks a free one.")]
 Token = Annotated[
     str | None,
     Option(envvar="SUBLENS_TOKEN", help="What visitors must present. Default: none on loopback, else a new one."),

@@ -45,7 +45,9 @@ def refuse_unknown_fields(record: BaseModel, what: str, advice: Mapping[str, str
 
 
 def _check_word(concept: str) -> str:
-    members = members_of(concept[: MAX_MEMBERS * (MAX_WORD_LENGTH + 4)])
+    if len(concept) > 2 * MAX_MEMBERS * MAX_WORD_LENGTH:  # Too long even for a set, so it is not worth reading.
+        raise ValueError(f"a word has 1 to {MAX_WORD_LENGTH} characters, and a set 1 to {MAX_MEMBERS} members")
+    members = members_of(concept)
     if is_set(concept) and not 0 < len(members) <= MAX_MEMBERS:
         raise ValueError(f"a set has 1 to {MAX_MEMBERS} members")
     if not all(0 < len(word) <= MAX_WORD_LENGTH for word in (*members, name_of(concept))):

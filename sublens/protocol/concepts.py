@@ -6,7 +6,7 @@ A concept is one string everywhere. The page has the same rules, and both pass t
 import re
 from collections.abc import Iterable
 
-_SET = re.compile(r"\s*([^={}\s][^={}]*?)\s*=\s*\{(.*)\}\s*", re.DOTALL)
+_SET = re.compile(r"\s*+([^={}]+)=\s*\{(.*)\}\s*", re.DOTALL)
 _MEMBER = re.compile(r'\s*"((?:[^"]|"")*)"\s*(?=,|\Z)|([^,]+)')
 _BRACES = re.compile(r'=\s*\{(?:"[^"]*"|[^{}"])*\}')
 
@@ -17,7 +17,7 @@ def is_set(concept: str) -> bool:
 
 def name_of(concept: str) -> str:
     """Returns a set's name, or any other concept as it is."""
-    return match[1] if (match := _SET.fullmatch(concept)) else concept
+    return match[1].rstrip() if (match := _SET.fullmatch(concept)) else concept
 
 
 def members_of(concept: str) -> list[str]:

@@ -37,7 +37,7 @@ class Entry(NamedTuple):
 
 def read_conversations(path: Path) -> Iterator[Entry]:
     """Yields every row, a bad one with its `error`. It raises only if the file cannot be read at all."""
-    return (_entry(*row) for row in _rows_of_file(path))
+    return (entry_of(*row) for row in _rows_of_file(path))
 
 
 def read_conversation(path: Path, line: int | None = None) -> Conversation:
@@ -71,13 +71,13 @@ def _choose(rows: Rows, line: int | None, name: str) -> Conversation:
         raise SublensError(f"{name} holds several conversations. Choose a line from {first[0]} to {last[0]}.")
     if line is not None and chosen is None:
         raise SublensError(f"{name} has no conversation at line {line}. Its last is at line {last[0]}.")
-    entry = _entry(*chosen or first)
+    entry = entry_of(*chosen or first)
     if entry.conversation is None:
         raise SublensError(f"{name} cannot be read at line {entry.line}. {entry.error}")
     return entry.conversation
 
 
-def _entry(line: int, value: object) -> Entry:
+def entry_of(line: int, value: object) -> Entry:
     try:
         return Entry(line, None, str(value)) if isinstance(value, SublensError) else Entry(line, conversation_of(value))
     except SublensError as error:
@@ -204,7 +204,7 @@ def _parse(line: str) -> Any:
 
 
 def _is_conversation(value: object) -> bool:
-    return _entry(1, value).conversation is not None
+    return entry_of(1, value).conversation is not None
 
 
 def _not_json(error: Exception, first_line: int | None = None) -> SublensError:

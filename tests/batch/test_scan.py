@@ -45,7 +45,7 @@ def test_a_hit_is_the_best_cell_of_the_opened_conversation(model, roles):
     ]
     for hit, concept in zip(hits[:15].itertuples(), concepts * 5, strict=True):
         turn = model.read(chats[hit.line - 1])
-        cells = own_cells(turn, concept, [0, 2], roles or ["system", "user", "assistant"])
+        cells = own_cells(turn, concept, [0, 2], roles or ["user", "assistant"])
         best = cells.loc[cells.score.idxmax()]
         assert (hit.pos, hit.layer, hit.tokens) == (best.pos, best.layer, cells.pos.nunique())
         assert hit.score == pytest.approx(best.score, abs=2e-3)
@@ -86,7 +86,7 @@ def test_no_head_no_deeper_block_and_one_system_prompt_are_run(model, monkeypatc
         for name, part in parts.items()
     ]
     try:
-        hits = model.scan(chats, "Rome", layers=[1])
+        hits = model.scan(chats, "Rome", layers=[1], role=["system", "user", "assistant"])
     finally:
         for hook in hooks:
             hook.remove()

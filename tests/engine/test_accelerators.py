@@ -2,10 +2,12 @@
 
 from functools import cache, partial
 
+import pandas
 import pytest
 
+import sublens
 from sublens.audit.doctor.features import FEATURES
-from sublens.audit.doctor.tiny import ARCHITECTURES, TinyModel
+from sublens.audit.doctor.tiny import ARCHITECTURES, WORDS, TinyModel, text_of
 from sublens.cli.audit import run_command
 from sublens.cli.main import app
 from sublens.common.errors import SublensError
@@ -54,6 +56,34 @@ def test_the_model_runs_on_every_device_of_the_machine(machine, architecture, tr
         trial.model.read(" baba")
     assert stand_in.used == set(stand_in.devices)
     assert trial.model.hello.dtype == MACHINES[machine][2].replace("auto", "bfloat16")
+
+
+def concept_tables(trial, device):
+    model = sublens.load(trial.checkpoint, lens=trial.lens, device=device, dtype="float32", compile=False, quiet=True)
+    chat = [{"role": "user", "content": text_of(WORDS[10:16])}, {"role": "assistant", "content": text_of(WORDS[3:6])}]
+    turn, phrase, word = model.read(chat), text_of(WORDS[30:32]), WORDS[12]
+    edits = [sublens.swap(word, phrase), sublens.ablate(top=3), sublens.steer(model.direction(phrase, 1))]
+    edited, state = turn.rerun(edits=edits), turn.residuals([1])[-1, 0]
+    return [
+        turn.tokens(),
+        turn.watch(phrase, {"both": [phrase, word]})[["score"]],
+        turn.why(removals=2)[["estimate", "measured", "random_max"]].head(3),
+        turn.complete(word, -2, 1),
+        model.decompose(state, 1, k=3),
+        pandas.DataFrame(model.lens_logits(state, 1).numpy()),
+        edited.effect(phrase, pos=-2, controls=2)[["clean", "edited", "control_max"]],
+        turn.rerun(edits=sublens.mix(word, WORDS[0], at=3)).watch(word)[["score"]],
+        model.scan([chat], [phrase, word])[["score", "pos"]],
+    ]
+
+
+@pytest.mark.parametrize("machine", ["mps", "two cards"])
+def test_concepts_tensors_and_causes_are_those_of_the_cpu(machine, trial_on):
+    trial = trial_on(machine, "Llama")
+    with machine_for(trial, machine):
+        found = concept_tables(trial, "auto")
+    for ours, theirs in zip(found, concept_tables(trial, "cpu"), strict=True):
+        pandas.testing.assert_frame_equal(ours, theirs, rtol=0.02, atol=0.01)
 
 
 def test_cards_that_hold_the_weights_but_not_in_whole_blocks_are_too_small(tiny_folder, tiny_model):

@@ -32,7 +32,9 @@ def blocks(text):
 
 
 def named(page):
-    return {word for span in re.findall(r"`([^`]+)`", TEXTS[page]) for word in re.findall(r"\w+", span)}
+    return {
+        word for span in re.findall(r"`([^`]+)`", TEXTS[page].replace("```", "`")) for word in re.findall(r"\w+", span)
+    }
 
 
 @pytest.fixture
@@ -101,7 +103,7 @@ def test_the_listed_columns_and_fields_are_the_real_ones():
         "python.md": set(TurnSettings.__annotations__),
         "protocol.md": {*Chat.model_fields, *Frame.model_fields, *Thought.model_fields},
     }
-    assert {page: names - named(page) for page, names in expected.items()} == dict.fromkeys(expected, set())
+    assert {page: names - named(page) for page, names in expected.items()} == {page: set() for page in expected}
     assert set(Intervention.model_fields) <= named("interventions.md") | named("protocol.md")
 
 

@@ -4,7 +4,8 @@ The arithmetic is the CPU's. Each storage is tagged with the device that it woul
 where real torch refuses it. Kernels, drivers and memory use are not imitated.
 """
 
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -13,6 +14,7 @@ import transformers.modeling_utils
 from safetensors import safe_open
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
+from torch.utils.checkpoint import checkpoint
 
 CPU = torch.device("cpu")
 _FIELDS = {
@@ -172,6 +174,9 @@ def accelerator(kind, count=1, free_bytes=24 * 2**30):
         patch.setenv("HF_DEACTIVATE_ASYNC_LOAD", "1")
         patch.setattr(transformers.modeling_utils, "safe_open", lambda file, **_: safe_open(file, framework="pt"))
         patch.setattr(torch.accelerator, "current_accelerator", lambda *_, **__: torch.device(kind))
+        # torch leaves the stand-in for a backward pass, and a why runs blocks again inside one.
+        again = partial(checkpoint, context_fn=lambda: (nullcontext(), StandIn(kind, count)))
+        patch.setattr("sublens.analysis.gradients.checkpoint", again)
         _forget_devices()
         try:
             yield stand_in

@@ -69,7 +69,7 @@ class Report:
     def setting(self) -> str:
         """Says what was searched, and with what."""
         assert self.hello.lens
-        whose = f"the {' and '.join(self.search.roles)} text" if self.search.roles else "every message"
+        whose = f"the {' and '.join(self.search.roles)} text" if self.search.roles else "all but system prompts"
         place = "" if self.search.at is None else f' at "{self.search.at}"'
         return (
             f"{self.hello.model}, {self.hello.lens.source} lens, layers {' '.join(map(str, self.layers))}; "

@@ -32,7 +32,7 @@ class Search:
 
     watch: Sequence[str] = ()
     roles: Sequence[str] = ()
-    """The roles whose text is searched. With none, every message's is."""
+    """The roles whose text is searched. With none, all but the system prompt is, as many conversations share one."""
     at: str | None = None
     """A place, as `protocol.places` reads it, which narrows the search further."""
     by: str | None = None

@@ -30,7 +30,7 @@ class Transcript:
         searched = [
             pos
             for pos, (role, _, kind) in enumerate(prompt.labels)
-            if pos and kind != "template" and (role in search.roles or not search.roles)
+            if pos and kind != "template" and (role in search.roles if search.roles else role != "system" or search.at)
         ]
         if search.at is not None:
             searched = sorted({*searched} & {*positions_at(search.at, prompt.placed())})
