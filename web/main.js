@@ -2,6 +2,7 @@
 /** @import { Asker } from "./sources/asker.js" */
 import { Address } from "./sources/address.js";
 import { Chat } from "./sources/chat.js";
+import { Endpoint } from "./sources/endpoint.js";
 import { Recordings } from "./sources/recordings.js";
 import { Player } from "./state/player.js";
 import { Store } from "./state/store.js";
@@ -9,6 +10,7 @@ import { aboutView } from "./views/about.js";
 import { cloudView } from "./views/cloud.js";
 import { compareView } from "./views/compare.js";
 import { composerView } from "./views/composer.js";
+import { conversationsView } from "./views/conversations.js";
 import { countersView } from "./views/counters.js";
 import { editorView } from "./views/editor.js";
 import { figuresView } from "./views/figures.js";
@@ -35,7 +37,7 @@ import { warmUpView } from "./views/warm-up.js";
 import { whyView } from "./views/why.js";
 import { wordsView } from "./views/words.js";
 
-/** @typedef {{store: Store, player: Player, chat: Chat, asker: Asker, recordings: Recordings}} App */
+/** @typedef {{store: Store, player: Player, chat: Chat, asker: Asker, recordings: Recordings, endpoint: Endpoint}} App */
 
 /**
  * Binds its part of the page, and returns the function that brings it up to date with the state.
@@ -49,6 +51,7 @@ const VIEWS = [
   ledgerView,
   aboutView,
   openView,
+  conversationsView,
   shareView,
   figuresView,
   switcherView,
@@ -93,6 +96,7 @@ function mount(app) {
 const store = new Store();
 const player = new Player(store);
 const chat = new Chat(store, player);
-const app = { store, player, chat, asker: chat.asker, recordings: new Recordings(store, player) };
+const [recordings, endpoint] = [new Recordings(store, player), new Endpoint(store, player)];
+const app = { store, player, chat, asker: chat.asker, recordings, endpoint };
 mount(app);
 new Address(app).start();

@@ -82,7 +82,7 @@ test("a quick lens is known by its recipe", () => {
 for (const { name, expected, ...given } of CASES.unspoken) {
   test(`unspoken: ${name}`, () => {
     const { turn, lensView } = open(given);
-    const found = highlightsOf(lensView, turn).unspoken.map(({ thought, position }) => [thought.w, position.frame.pos]);
+    const found = highlightsOf(lensView, turn).unspoken.map(({ thought, position }) => [thought.w, position.step]);
     assert.deepEqual(found, expected.slice(0, 4));
   });
 }

@@ -8,6 +8,7 @@ import sys
 import pytest
 from playwright.sync_api import expect
 
+from sublens import load_session
 from sublens.cli.main import main
 from tests.page import story
 from tests.page.driving import PHONE, ROOT, button, download, expect_frame, word
@@ -23,7 +24,7 @@ AWKWARD = (
 def pick(page, content, name="picked.json"):
     button(page, "Open").click()
     with page.expect_file_chooser() as chooser:
-        button(page, "Choose a session file").click()
+        button(page, "Choose a file").click()
     chooser.value.set_files({"name": name, "mimeType": "application/json", "buffer": content})
 
 
@@ -149,5 +150,7 @@ def test_the_originals_recording_plays(replay, shared):
     page = replay(180, events)
     expect(word(page, "italy")).to_have_accessible_name("italy, 97% said 2 tokens later, layer 26")
     expect(page.locator(".reply strong").last).to_have_text("Euro")
-    expect(page.get_by_role("group", name="Unspoken").first).to_contain_text("mathematics")
+    unspoken = load_session(shared / "data" / "subtext-demo-session.json").turns[0].unspoken()
+    expect(page.get_by_role("group", name="Unspoken").first.locator("b")).to_have_text(list(unspoken.word[:4]))
+    expect(page.get_by_role("group", name="Unspoken").first).to_contain_text("incorrect")
     expect(page.locator("#transcript")).not_to_contain_text("<|im_end|>")

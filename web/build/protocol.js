@@ -9,7 +9,7 @@ import { compile } from "json-schema-to-typescript";
  * @param {any} value
  */
 function tidy(key, value) {
-  if (key === "title" && !this.properties) return undefined;
+  if (key === "title" && typeof value === "string" && !this.properties) return undefined;
   if (value?.properties?.type?.const) return { ...value, required: ["type", ...(value.required ?? [])] };
   return value;
 }

@@ -25,7 +25,8 @@ export function tokenSentence(position) {
   const before = turn.positions
     .slice(Math.max(0, step + 1 - CONTEXT_TOKENS), step + 1)
     .filter((other) => other.reading === reading);
-  const place = `${frame.pos == null ? "" : `position ${frame.pos}, `}in the ${reading ? "prompt" : "reply"}`;
+  const part = reading ? (turn.user.messages && frame.role ? `${frame.role} message` : "prompt") : "reply";
+  const place = `${frame.pos == null ? "" : `position ${frame.pos}, `}in the ${part}`;
   const context = clip(oneLine(before.map(({ text }) => text).join("")).trim(), QUOTE_ROOM);
   return `The token is ${quotedToken(position)} (${place})${before.length > 1 ? `, the last of “${context}”` : ""}.`;
 }

@@ -4,6 +4,7 @@
 /** @import { Kind } from "./figure.js" */
 /** @import { Block } from "./paper.js" */
 import { counterpart, partingOf, shiftsOf } from "../state/comparison.js";
+import { replyOf } from "../state/conversation.js";
 import { editsOf } from "../state/edits.js";
 import { rereadings } from "../state/questions.js";
 import { absenceLabel, counted, editName, signed } from "../views/format.js";
@@ -21,7 +22,7 @@ const runName = (turn) => editsOf(turn).map(editName).join(", ") || "unedited";
 
 /** The reply around the parting, in bold from there on. @type {(turn: Turn, parting: number | null, width: number) => Block} */
 function replyBlock(turn, parting, width) {
-  const reply = turn.positions.filter(({ reading }) => !reading);
+  const reply = replyOf(turn);
   const shared = parting === null ? EXCERPT : reply.filter(({ frame }) => (frame.pos ?? 0) < parting).length;
   const part = (/** @type {number} */ from) =>
     oneLine(

@@ -2,6 +2,7 @@
 /** @import { Player } from "../state/player.js" */
 /** @import { Source, State, Store } from "../state/store.js" */
 /** @import { Chat } from "./chat.js" */
+/** @import { Endpoint } from "./endpoint.js" */
 /** @import { Recordings } from "./recordings.js" */
 import { pathTo } from "../state/session.js";
 import { spellView } from "../state/view-state.js";
@@ -18,7 +19,7 @@ const replayInAddress = () => new URLSearchParams(location.search).get("replay")
 const sameSource = (a, b) => a?.kind === b?.kind && a?.id === b?.id;
 
 /** Such a session does not outlast a reload, and its view means nothing in another. @param {Source | null} source */
-const isFleeting = (source) => source?.kind === "file" || source?.kind === "demo";
+const isFleeting = (source) => ["file", "demo", "endpoint"].includes(`${source?.kind}`);
 
 /** @param {State} state */
 function addressOf(state, withCursor = state.mode === "paused") {
@@ -51,7 +52,7 @@ export class Address {
   /** @type {ReturnType<typeof setTimeout> | undefined} */
   #rest;
 
-  /** @param {{store: Store, player: Player, chat: Chat, recordings: Recordings}} app */
+  /** @param {{store: Store, player: Player, chat: Chat, recordings: Recordings, endpoint: Endpoint}} app */
   constructor(app) {
     this.app = app;
     addEventListener("popstate", () => this.#follow(() => this.#openEntry()));
@@ -84,7 +85,7 @@ export class Address {
   }
 
   async #openEntry() {
-    const { store, player, chat, recordings } = this.app;
+    const { store, player, chat, recordings, endpoint } = this.app;
     const [view, url, { source }] = [viewInAddress(), replayInAddress(), store.state];
     // An address that was typed or followed has no state in the history, and stays with the session on show.
     /** @type {Source | null} */
@@ -92,6 +93,7 @@ export class Address {
     if (source && sameSource(wanted, source)) return player.restore(view);
     if (wanted?.kind === "url") return recordings.openUrl(wanted.id, view);
     if (wanted?.kind === "file" && recordings.reopenFile(wanted.id, view)) return;
+    if (wanted?.kind === "endpoint" && endpoint.reopen(wanted.id, view)) return;
     if (wanted?.kind === "chat" && (await chat.reopen(wanted.id, view))) return;
     const ownView = isFleeting(wanted) ? "" : view;
     if (embeddedText()) await recordings.openEmbedded(ownView);

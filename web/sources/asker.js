@@ -135,13 +135,18 @@ export class Asker {
     this.store.update({ asking: null });
   }
 
+  /** Whether the question is about a turn that another client is still being sent. @param {Question} question */
+  #isEarly(question) {
+    return "turn" in question && question.turn === this.store.state.running?.user.turn;
+  }
+
   /** @returns {Job | undefined} */
   #firstNeed() {
     const session = /** @type {Session} */ (this.store.state.session);
     for (const { need } of this.#needs) {
       for (const question of need()) {
         const open = question && !this.#closed.get(session)?.has(keyOf(question));
-        if (open && this.store.canAsk("lens" in question ? question.lens : "main")) {
+        if (open && !this.#isEarly(question) && this.store.canAsk("lens" in question ? question.lens : "main")) {
           return { session, question, byHand: false };
         }
       }
@@ -167,7 +172,8 @@ export class Asker {
   #askNext() {
     if (this.store.busy || !this.store.hasModel) return;
     if (this.#current) return this.#interruptSlowQuestion();
-    const job = this.#queue.shift() ?? this.#firstNeed();
+    const mustWait = this.#queue.length > 0 && this.#isEarly(this.#queue[0].question);
+    const job = mustWait ? undefined : (this.#queue.shift() ?? this.#firstNeed());
     if (!job) return;
     const { session, question } = job;
     const turn = "turn" in question ? session.turnsById.get(question.turn) : undefined;

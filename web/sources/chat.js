@@ -1,8 +1,10 @@
 // A conversation with the live model: requests out, events into the session and the archive.
 /** @import { Chat as ChatRequest, Error as Refusal, Hello, Intervention } from "../generated/protocol" */
+/** @import { Given } from "../state/conversation.js" */
 /** @import { Player } from "../state/player.js" */
 /** @import { SessionEvent, Turn } from "../state/session.js" */
 /** @import { Store } from "../state/store.js" */
+import { isRead } from "../state/conversation.js";
 import { editsOf, isMix } from "../state/edits.js";
 import { chatRequest, extrasOf, rerunRequest } from "../state/request.js";
 import { Session, sameInstrument } from "../state/session.js";
@@ -12,8 +14,6 @@ import { Asker } from "./asker.js";
 import { remembered } from "./remembered.js";
 import { Socket } from "./socket.js";
 
-const ANNOUNCE_EVERY_MS = 100;
-
 const tabsChat = remembered("sessionStorage", "chat", "");
 /** @param {string} id */
 const lastViewOf = (id) => remembered("localStorage", `view.${id}`, /** @type {string | null} */ (null));
@@ -22,9 +22,7 @@ export class Chat {
   /** The tab's own session. It goes on recording while a file is on show. @type {Session | null} */
   #session = null;
   #id = "";
-  /** @type {ReturnType<typeof setTimeout> | undefined} */
-  #announcement;
-  /** @type {{onAccepted?: () => void, onRefused?: (error: Refusal) => void}} */
+  /** @type {{onAccepted?: () => void, onRefused?: (error: Refusal) => void, startsChat?: boolean}} */
   #sent = {};
   /** @type {(found: boolean) => void} */
   #onFirstTry = () => {};
@@ -49,7 +47,7 @@ export class Chat {
       onClose: () => {
         const { link } = store.state;
         const keeps = link.stage === "failed" || link.stage === "connecting";
-        store.update({ link: keeps ? link : { stage: "lost" }, pending: null, running: null });
+        store.update({ link: keeps ? link : { stage: "lost" }, pending: null, ownTurn: null });
         this.asker.reset();
         this.#onFirstTry(false);
       },
@@ -100,13 +98,37 @@ export class Chat {
    * @param {object} [options]
    * @param {Intervention[]} [options.edits] By default, those in force on the parent.
    * @param {Store["state"]["settings"]} [options.settings] By default, those that are set now.
+   * @param {Given} [options.given] A prefill, or a written conversation in place of the text and the turns before it.
    * @param {() => void} [options.onAccepted] Until then the caller keeps the text, since the server may refuse it.
    */
-  send(text, parent, { edits = editsOf(parent), settings = this.store.state.settings, onAccepted } = {}) {
+  send(text, parent, { edits = editsOf(parent), settings = this.store.state.settings, given, onAccepted } = {}) {
     const { link } = this.store.state;
     if (!this.canSend || !link.hello) return;
     this.#sent = { onAccepted };
-    this.#request(chatRequest(text, parent, settings, link.hello), text, edits);
+    this.#request(chatRequest(text, parent, settings, link.hello, given), text, edits);
+  }
+
+  /** Why no conversation can be read now, as the end of a sentence. It is null if one can. */
+  get obstacle() {
+    const { stage } = this.store.state.link;
+    if (stage === "none") return "reading one needs a model. Run Sublens yourself, and open it there";
+    if (stage !== "ready") return "reading one needs the model, which is not ready. Open it again then";
+    return this.store.busy ? "the model is busy with a turn. Stop that or let it finish, and open it again" : null;
+  }
+
+  /**
+   * Reads a written conversation whole. It becomes a new chat only once the server has accepted it.
+   * @type {(name: string, fields: Partial<ChatRequest>) => void}
+   */
+  read(name, fields) {
+    const { store } = this;
+    if (this.obstacle) return store.complain(`${name} is a conversation, and ${this.obstacle}.`);
+    this.#sent = {
+      startsChat: true,
+      onAccepted: () => store.update({ panel: "chat" }),
+      onRefused: ({ message }) => store.complain(`${name} was not read. ${message}`),
+    };
+    this.#request({ type: "chat", written: "read", ...fields }, name, []);
   }
 
   /**
@@ -239,7 +261,7 @@ export class Chat {
   /** @param {SessionEvent} event */
   #receive(event) {
     const { store } = this;
-    const { link, pending, running } = store.state;
+    const { link, pending, ownTurn } = store.state;
     if (this.asker.receive(event)) return;
     if (event.type === "hello") {
       this.#greet(event);
@@ -248,7 +270,7 @@ export class Chat {
       else if (event.stage !== "queued")
         store.update({ link: { ...link, stage: link.hello ? link.stage : "loading", status: event } });
       else if (pending) store.update({ pending: { ...pending, queued: true } });
-    } else if (event.type === "user" || running) {
+    } else if (event.type === "user" || ownTurn) {
       this.#record(event);
     } else if (event.type === "error" && link.stage === "ready") {
       store.update({ pending: null });
@@ -259,14 +281,6 @@ export class Chat {
     }
   }
 
-  /** Redrawing for every frame would take the model's cores, for changes too quick to see. */
-  #announceFrames() {
-    this.#announcement ??= setTimeout(() => {
-      this.#announcement = undefined;
-      this.store.update();
-    }, ANNOUNCE_EVERY_MS);
-  }
-
   /** @type {(session: Session, event: SessionEvent) => void} */
   #keep(session, event) {
     session.add(event);
@@ -275,11 +289,13 @@ export class Chat {
 
   /** @param {SessionEvent} event */
   #record(event) {
+    if (event.type === "user" && this.#sent.startsChat && this.#hello) this.#begin(this.#hello, true);
     const session = /** @type {Session} */ (this.#session);
     this.#keep(session, event);
     const turn = session.turns[session.turns.length - 1];
-    if (event.type === "frame") return this.#announceFrames();
-    this.store.update({ pending: null, catchingUp: null, running: turn.done ? null : turn });
+    if (event.type === "frame") return this.store.announceFrames();
+    this.store.update({ pending: null, catchingUp: null, ownTurn: turn.done ? null : turn });
+    if (event.type === "done" && isRead(turn) && this.store.state.leaf === turn) this.player.skipToRest();
     if (event.type !== "user") return;
     this.#sent.onAccepted?.();
     if (this.store.state.session === session) this.player.cue(turn);

@@ -60,16 +60,15 @@ function checkSize(bytes, name) {
     throw new Error(`${name} is over the limit of ${MAX_MEGABYTES} MB for a session.`);
 }
 
-/** @type {(blob: Blob, name: string) => Promise<Session>} */
-export async function readSession(blob, name) {
+/** @type {(blob: Blob, name: string) => Promise<string>} */
+export async function readText(blob, name) {
   checkSize(blob.size, name);
-  const text = await new Promise((resolve, reject) => {
+  return new Promise((resolve, reject) => {
     const reader = new FileReader();
-    reader.onload = () => resolve(reader.result);
+    reader.onload = () => resolve(`${reader.result}`);
     reader.onerror = () => reject(new Error(`${name} cannot be read: ${reader.error?.message}`));
     reader.readAsText(blob);
   });
-  return parseSession(text, name);
 }
 
 /** @param {string} url */
@@ -83,7 +82,7 @@ export async function fetchSession(url) {
   const blob = await response.blob().catch(() => {
     throw new Error(`${url} is cut short: the download broke off.`);
   });
-  return readSession(blob, url);
+  return parseSession(await readText(blob, url), url);
 }
 
 /** @param {Session} session */

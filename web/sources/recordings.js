@@ -4,7 +4,7 @@
 /** @import { Source, Store } from "../state/store.js" */
 import { DEMOS } from "./demos.js";
 import { embeddedText } from "./embedded.js";
-import { fetchSession, parseSession, readSession } from "./file.js";
+import { fetchSession, parseSession } from "./file.js";
 
 export class Recordings {
   /** The file that was opened last, so that Back can return to it. @type {{source: Source, session: Session, name: string} | undefined} */
@@ -23,12 +23,12 @@ export class Recordings {
     return kind === "url" || kind === "page";
   }
 
-  /** @param {File} file */
-  async openFile(file) {
+  /** @type {(text: string, name: string) => Promise<void>} */
+  async openFile(text, name) {
     /** @type {Source} */
     const source = { kind: "file", id: `${Math.random()}` };
-    const session = await this.#show(source, file.name, () => readSession(file, file.name));
-    if (session) this.#file = { source, session, name: file.name };
+    const session = await this.#show(source, name, async () => parseSession(text, name));
+    if (session) this.#file = { source, session, name };
   }
 
   /** Returns false if the page no longer has that file. @type {(id: string, view: string) => boolean} */

@@ -4,6 +4,13 @@
 const RETRY_MS = 1000;
 const PATIENCE_MS = 5000;
 
+/** Opens a WebSocket beside the page. @param {string} path */
+export function socketAt(path) {
+  const url = new URL(path, location.href);
+  url.protocol = url.protocol.replace("http", "ws");
+  return new WebSocket(url);
+}
+
 export class Socket {
   /** @type {WebSocket | undefined} */
   #socket;
@@ -25,9 +32,7 @@ export class Socket {
 
   connect() {
     if (!this.#wanted) return;
-    const url = new URL("ws", location.href);
-    url.protocol = url.protocol.replace("http", "ws");
-    this.#socket = new WebSocket(url);
+    this.#socket = socketAt("ws");
     this.#socket.onopen = this.handlers.onOpen;
     this.#socket.onmessage = ({ data }) => {
       this.#heard();

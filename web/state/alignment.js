@@ -25,10 +25,17 @@ function align(positions, text) {
   });
 }
 
+/** The text that a written turn's reading frames lie in: its messages' tokens, without the template's. */
+export const readTextOf = perTurn(({ positions }) =>
+  positions.map(({ text, reading, template }) => (reading && !template ? text : "")).join(""),
+);
+
 /** A span for each of the turn's positions. A token that is not in the text gets an empty one. */
-export const spansOf = perTurn(({ positions, user, reply }) => {
+export const spansOf = perTurn((turn) => {
+  const { positions, user, reply } = turn;
+  const read = user.messages ? readTextOf(turn) : user.text;
   const replyStart = positions.findLastIndex((position) => position.reading) + 1;
-  return [...align(positions.slice(0, replyStart), user.text), ...align(positions.slice(replyStart), reply)];
+  return [...align(positions.slice(0, replyStart), read), ...align(positions.slice(replyStart), reply)];
 });
 
 /**

@@ -39,7 +39,7 @@ export class LensView {
    * @param {Turn} turn
    */
   isLive(turn) {
-    return this.lens === "main" && vocabularyOf(turn) === this.vocabulary;
+    return this.lens === "main" && vocabularyOf(turn) === this.vocabulary && turn.user.settings?.readout !== false;
   }
 
   /**

@@ -1,6 +1,7 @@
 // Where in a conversation's text a word of a readout comes. sublens/protocol/mentions.py has the same rules.
 /** @import { VocabularyName } from "./lens-view.js" */
 /** @import { Turn } from "./session.js" */
+import { textsOf, turnsBehind } from "./conversation.js";
 import { addTo, countBefore, entryOf } from "./lists.js";
 import { pathTo, perTurn } from "./session.js";
 import { bytesOfToken, isPlainWord, isWrittenOut, stemOf, textOfToken, wordsIn } from "./vocabulary.js";
@@ -25,7 +26,8 @@ class Mentions {
     const { positions, user } = turn;
     this.#positions = withSystem ? positions : positions.map((one) => (one.template ? { ...one, text: "\n" } : one));
     const history = user.history?.filter(({ role }) => withSystem || role !== "system") ?? [];
-    this.#context = [withSystem ? systemOf(turn) : "", ...history.map(({ content }) => content)].join("\n");
+    const written = user.settings?.written === "reply" ? (user.messages ?? []).flatMap(textsOf) : [];
+    this.#context = [withSystem ? systemOf(turn) : "", ...history.map(({ content }) => content), ...written].join("\n");
 
     /** @type {(word: string, step: number) => void} */
     const note = (word, step) => addTo(this.stems, stemOf(word), step);
@@ -106,11 +108,11 @@ const indexes = /** @type {WeakMap<Turn, {indexed: Set<Mentions>, textsWith: Map
 
 /**
  * Tells whether a word is in the turns that the model read before this one. Raw text has no part in any history, and
- * nor has a system prompt that has since been replaced.
+ * nor has a system prompt that has since been replaced. A written conversation holds its own history.
  */
 export const historyOf = perTurn((turn) => {
   const path = pathTo(turn);
-  const turns = turn.user.settings?.raw ? [] : path.slice(0, -1).filter(({ user }) => !user.settings?.raw);
+  const turns = turn.user.settings?.raw ? [] : turnsBehind(turn).slice(0, -1);
   const earlier = new Set(
     turns.map((other) => (systemOf(other) === systemOf(turn) ? withSystem : withoutSystem)(other)),
   );

@@ -1,7 +1,7 @@
 // Moves the cursor. Playing, stepping, scrubbing and following the model are all the same seek.
 /** @import { Position, Session, Turn } from "./session.js" */
 /** @import { Source, Store } from "./store.js" */
-import { tellingMoment } from "./highlights.js";
+import { bestWatchedPlace, tellingMoment } from "./highlights.js";
 import { historyOf } from "./mentions.js";
 import { newestLeaf, pathTo } from "./session.js";
 import { DEFAULT_VIEW, openingView, readView } from "./view-state.js";
@@ -39,7 +39,8 @@ export class Player {
   }
 
   /**
-   * With no frame in the address, a recording plays from its start, and a chat is paused at its end.
+   * With no frame in the address, a recording plays from its start, and a chat is paused at its end. A conversation
+   * that was searched for a concept is paused where that is strongest.
    * @type {(patch: Partial<Store["state"]>, address: string) => void}
    */
   #show(patch, address) {
@@ -55,6 +56,8 @@ export class Player {
     if (problem) this.store.complain(problem);
     this.#isSteered = view.cursor !== null;
     if (view.cursor) return;
+    const hit = !isChat && view.leaf && view.view !== "why" && bestWatchedPlace(this.store.lensView, view.leaf);
+    if (hit) return this.seek(hit);
     this.#moveTo(isChat ? Number.POSITIVE_INFINITY : 0);
     if (!isChat) this.store.update({ mode: "playing" });
   }
@@ -142,8 +145,14 @@ export class Player {
   }
 
   goLive() {
-    const { running, leaf, recording } = this.store.state;
-    this.store.update({ mode: "live", leaf: (recording === null && running) || leaf, cursor: null });
+    const { running, leaf, recording, source, session } = this.store.state;
+    const newest = source?.kind === "endpoint" ? session?.turns.at(-1) : recording === null && running;
+    this.store.update({ mode: "live", leaf: newest || leaf, cursor: null });
+  }
+
+  /** Ends playback that nobody has steered, since a whole conversation would take minutes to play. */
+  skipToRest() {
+    if (this.store.state.mode === "playing" && !this.#isSteered) this.#comeToRest();
   }
 
   /** @param {number} by Places along `SPEEDS`. */
@@ -159,8 +168,10 @@ export class Player {
   /** Ends playback on the last turn's most telling moment. Going back there would hide a held reply again. */
   #comeToRest() {
     const { state, view, lensView, explained } = this.store;
+    const turn = state.cursor?.turn;
     const stays = this.#isSteered || state.preferences.holdReply || !state.cursor;
-    const moment = view === "why" ? explained : state.cursor && tellingMoment(lensView, state.cursor.turn);
+    const moment =
+      view === "why" ? explained : turn && (bestWatchedPlace(lensView, turn) ?? tellingMoment(lensView, turn));
     this.#rest = (!stays && moment) || state.cursor;
     this.store.update({ mode: "paused", cursor: this.#rest });
   }

@@ -1,10 +1,10 @@
 // What to send for a message, given the turns before it.
-/** @import { Chat, Hello, Intervention, Message } from "../generated/protocol" */
+/** @import { Chat, Hello, Intervention } from "../generated/protocol" */
+/** @import { Given } from "./conversation.js" */
 /** @import { Turn } from "./session.js" */
 /** @import { State } from "./store.js" */
+import { givenOf, messagesOf, turnsBehind } from "./conversation.js";
 import { editsOf } from "./edits.js";
-import { textOf } from "./reasoning.js";
-import { pathTo } from "./session.js";
 
 // The same as in sublens/protocol/requests.py.
 const DEFAULT_LENGTH = 220;
@@ -12,22 +12,30 @@ const DEFAULT_LENGTH = 220;
 /** @type {(settings: State["settings"], hello: Hello | undefined) => boolean} */
 export const isRaw = (settings, hello) => settings.raw || hello?.chat === false;
 
-/** @type {(text: string, parent: Turn | null, settings: State["settings"], hello: Hello) => Chat} */
-export function chatRequest(text, parent, settings, hello) {
+/**
+ * Whether a message after this turn goes in as raw text. A written conversation goes on even with no chat template.
+ * @type {(parent: Turn | null, settings: State["settings"], hello: Hello | undefined) => boolean}
+ */
+export const isRawAfter = (parent, settings, hello) =>
+  turnsBehind(parent)[0]?.user.messages ? settings.raw : isRaw(settings, hello);
+
+/** @type {(text: string, parent: Turn | null, settings: State["settings"], hello: Hello, given?: Given) => Chat} */
+export function chatRequest(text, parent, settings, hello, given = {}) {
   const { temperature, top_p, seed, system } = settings;
   const max_tokens = settings.max_tokens ?? undefined;
   const thinking = settings.thinking && hello.thinking === true;
   /** @type {Chat} */
   const request = { type: "chat", max_tokens, temperature, top_p, seed, thinking, parent: parent?.user.turn };
-  if (isRaw(settings, hello)) return { ...request, prompt: text };
+  if (given.messages) return { ...request, ...given };
+  if (isRawAfter(parent, settings, hello) && !given.prefill) return { ...request, stop: given.stop, prompt: text };
 
-  /** @type {Message[]} */
-  const messages = system.trim() ? [{ role: "system", content: system }] : [];
-  for (const turn of pathTo(parent)) {
-    if (turn.user.settings?.raw) continue;
-    messages.push({ role: "user", content: turn.user.text }, { role: "assistant", content: textOf("answer", turn) });
-  }
-  return { ...request, messages: [...messages, { role: "user", content: text }] };
+  const first = turnsBehind(parent)[0]?.user;
+  return {
+    ...request,
+    ...given,
+    ...(first?.messages && { written: "reply", tools: first.tools ?? undefined }),
+    messages: [...messagesOf(parent, system), { role: "user", content: text }],
+  };
 }
 
 /**
@@ -51,8 +59,8 @@ export function changedSettings(turn, settings, hello) {
       temperature: one.temperature,
       "top-p": one.top_p,
       length: one.max_tokens ?? DEFAULT_LENGTH,
-      "raw text": raw,
-      "system prompt": raw ? "" : one.system.trim(),
+      "raw text": raw && !turn.user.messages,
+      "system prompt": raw || turn.user.messages ? "" : one.system.trim(),
       "thinking mode": !raw && one.thinking && hello.thinking === true,
     });
   });
@@ -68,7 +76,7 @@ export function rerunRequest(turn, settings, hello) {
   const { user, parent, baseline } = turn;
   const own = editsOf(turn).map((edit) => JSON.stringify(edit));
   const isStacked = own.length && baseline && editsOf(baseline).every((edit) => own.includes(JSON.stringify(edit)));
-  const request = chatRequest(user.text, parent, settingsOf(turn, settings), hello);
+  const request = chatRequest(user.text, parent, settingsOf(turn, settings), hello, givenOf(turn));
   return { ...request, baseline: isStacked ? user.baseline : user.turn };
 }
 

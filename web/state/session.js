@@ -18,6 +18,7 @@ import { entryOf } from "./lists.js";
  * @property {string} text The token's text.
  * @property {boolean} reading
  * @property {boolean} template
+ * @property {boolean} spoken Whether it is the assistant's: in the reply, or in a written conversation.
  */
 
 /**
@@ -153,6 +154,7 @@ export class Session {
       text,
       reading,
       template,
+      spoken: !reading || (!!turn.user.messages && frame.role === "assistant" && !template),
     };
     this.positions.push(position);
     turn.positions.push(position);
@@ -162,6 +164,7 @@ export class Session {
 
 /**
  * The original Subtext does not flag template tokens, so follow its model's ChatML markers.
+ * sublens/protocol/highlights.py has the same rule.
  * @type {(turn: Turn, text: string, reading: boolean) => boolean}
  */
 function looksLikeTemplate(turn, text, reading) {

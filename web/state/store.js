@@ -1,5 +1,5 @@
 // Everything that the page shows is a function of this state. It knows nothing of the DOM.
-/** @import { Error as Refusal, Hello, Status } from "../generated/protocol" */
+/** @import { ConversationInfo, Error as Refusal, Hello, Status } from "../generated/protocol" */
 /** @import { Draft } from "./edits.js" */
 /** @import { Depth, LensName } from "./lens-view.js" */
 /** @import { Question } from "./questions.js" */
@@ -30,8 +30,8 @@ import { wordRecords } from "./words.js";
 
 /**
  * Where the session on show came from. The id is a chat's in the archive, a recording's address, or a file's own.
- * A `demo` plays while the model is getting ready.
- * @typedef {{kind: "chat" | "url" | "page" | "file" | "demo", id: string}} Source
+ * A `demo` plays while the model is getting ready, and an `endpoint` conversation is another client's.
+ * @typedef {{kind: "chat" | "url" | "page" | "file" | "demo" | "endpoint", id: string}} Source
  */
 
 export const DEFAULT_PREFERENCES = {
@@ -54,6 +54,8 @@ export const DEFAULT_SETTINGS = {
   thinking: false,
 };
 
+const ANNOUNCE_EVERY_MS = 100;
+
 const NO_LENS_VIEW = new Session({ type: "hello", model: "", n_layers: 0, layers: [] }).lensView("main", "english");
 
 function initialState() {
@@ -74,7 +76,15 @@ function initialState() {
     link: /** @type {Link} */ ({ stage: "none" }),
     /** A message that was sent, and whose turn has not opened yet. */
     pending: /** @type {{text: string, queued: boolean} | null} */ (null),
-    /** The turn that the model is working on. */
+    /** The next message follows this many messages of a written turn, and not the end of the branch. */
+    branchPoint: /** @type {{turn: Turn, count: number} | null} */ (null),
+    /** The endpoint's conversations, newest first. It is null unless the server records them. */
+    conversations: /** @type {ConversationInfo[] | null} */ (null),
+    /** The turn that the model is working on for this page. */
+    ownTurn: /** @type {Turn | null} */ (null),
+    /** The turn that it is working on in the endpoint's conversation that is being followed. */
+    streaming: /** @type {Turn | null} */ (null),
+    /** Whichever of the two belongs with what is on show. `update` sets it. */
     running: /** @type {Turn | null} */ (null),
     /** Its progress through history that has to be computed again before its first frame. */
     catchingUp: /** @type {Status | null} */ (null),
@@ -94,6 +104,8 @@ export class Store {
   state = initialState();
   /** @type {(() => void)[]} */
   #listeners = [];
+  /** @type {ReturnType<typeof setTimeout> | undefined} */
+  #announcement;
   #timeline = memo(
     /** @type {(leaf: Turn | null, all: boolean, kept: Position | null, version?: number) => ReturnType<buildTimeline>} */
     (leaf, all, kept, _version) => buildTimeline(leaf, all, kept),
@@ -115,10 +127,21 @@ export class Store {
 
   /** @param {Partial<State>} [patch] Empty when only the session has grown. */
   update(patch) {
+    const { leaf } = this.state;
     this.state = { ...this.state, ...patch };
+    this.state.running = this.state.source?.kind === "endpoint" ? this.state.streaming : this.state.ownTurn;
+    if (this.state.leaf !== leaf) this.state.branchPoint = null;
     // Only the grid shows a block, and one that cannot be seen must narrow nothing.
     if (this.state.view !== "grid") this.state.span = null;
     for (const listener of this.#listeners) listener();
+  }
+
+  /** Says soon that the session has grown. Redrawing for every frame would take the model's cores. */
+  announceFrames() {
+    this.#announcement ??= setTimeout(() => {
+      this.#announcement = undefined;
+      this.update();
+    }, ANNOUNCE_EVERY_MS);
   }
 
   /** @param {Partial<State["preferences"]>} patch */
@@ -251,6 +274,6 @@ export class Store {
   }
 
   get busy() {
-    return this.state.pending !== null || this.state.running !== null;
+    return this.state.pending !== null || this.state.ownTurn !== null;
   }
 }

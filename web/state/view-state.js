@@ -3,6 +3,7 @@
 /** @import { Span } from "./grid.js" */
 /** @import { Depth, LensName, VocabularyName } from "./lens-view.js" */
 /** @import { Position, Session, Turn } from "./session.js" */
+import { isRead } from "./conversation.js";
 import { vocabularyOf } from "./lens-view.js";
 import { watchedWords, withPins } from "./selection.js";
 import { newestLeaf, pathTo } from "./session.js";
@@ -75,7 +76,8 @@ const TEXTS = /** @type {const} */ (["word", "cause", "effect", "sweep"]);
 export function openingView(session) {
   const last = session.turns.at(-1);
   const vocabulary = last ? vocabularyOf(last) : "english";
-  const view = last?.user.baseline != null ? "compare" : last?.answers.whys.length ? "why" : "cloud";
+  const usual = last && isRead(last) && last.user.spellings?.length ? "paths" : "cloud";
+  const view = last?.user.baseline != null ? "compare" : last?.answers.whys.length ? "why" : usual;
   return { ...DEFAULT_VIEW, view, vocabulary, pins: withPins([], watchedWords(session)) };
 }
 

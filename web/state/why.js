@@ -22,12 +22,15 @@ export const explainedTokens = (turn) => turn.answers.whys.flatMap(({ pos }) => 
 
 /** The answer's first content word that is new to the conversation, or else the reply's first token. */
 export const keyTokenOf = perTurn((turn) => {
-  const reply = turn.positions.filter(({ reading }) => !reading);
+  const reply = turn.positions.filter(
+    ({ spoken, frame }) => spoken && (frame.pos ?? 0) >= (turn.user.reply_start ?? 0),
+  );
   const answerStart = partsOf(turn).find(({ kind }) => kind === "answer")?.start ?? 0;
   /** @param {Position} position */
-  function isNews({ text, step, template }) {
+  function isNews({ text, step, template, reading, frame }) {
+    const isReasoning = reading ? frame.reasoning : spansOf(turn)[step].end <= answerStart;
     const word = text.trim().toLowerCase();
-    if (template || !word || isFunctionWord(word) || spansOf(turn)[step].end <= answerStart) return false;
+    if (template || !word || isFunctionWord(word) || isReasoning) return false;
     return mentionsOf(turn, word, "words")[0] === step && !historyOf(turn)(word, "words");
   }
   return reply.find(isNews) ?? reply.at(0);
@@ -40,7 +43,7 @@ export const keyTokenOf = perTurn((turn) => {
  */
 export function tokenToExplain(cursor, isPaused) {
   if (!cursor) return undefined;
-  return isPaused && !cursor.reading ? cursor : (explainedTokens(cursor.turn).at(-1) ?? keyTokenOf(cursor.turn));
+  return isPaused && cursor.spoken ? cursor : (explainedTokens(cursor.turn).at(-1) ?? keyTokenOf(cursor.turn));
 }
 
 /** The token's probability once its log-odds have lost this many nats. @type {(why: Why, cost: number) => number} */

@@ -2,8 +2,9 @@
 /** @import { App, View } from "../main.js" */
 /** @import { Pair, Shift } from "../state/comparison.js" */
 /** @import { Position, Turn } from "../state/session.js" */
-import { positionInText, spansOf, visibleSpan } from "../state/alignment.js";
+import { positionInText, readTextOf, spansOf, visibleSpan } from "../state/alignment.js";
 import { counterpart, partingOf, positionAt, shiftsOf } from "../state/comparison.js";
+import { isRead, replyOf } from "../state/conversation.js";
 import { editsOf } from "../state/edits.js";
 import { changes } from "../state/memo.js";
 import { rereadings } from "../state/questions.js";
@@ -12,6 +13,7 @@ import { CloudPane } from "./cloud-pane.js";
 import { byId, fill, h, setPressed, setText } from "./dom.js";
 import { effectPainter } from "./effect.js";
 import { counted, editName, signed, tokenLabel } from "./format.js";
+import { shadedPieces } from "./messages.js";
 import { light, Prose, replyPieces } from "./prose.js";
 import { sweepPainter } from "./sweep.js";
 
@@ -31,7 +33,7 @@ class Run {
     this.reply.element.tabIndex = 0;
     this.reply.element.onclick = ({ clientX, clientY }) => {
       const offset = this.reply.offsetAt(clientX, clientY);
-      const position = this.turn && offset !== undefined && positionInText(this.turn, false, offset);
+      const position = this.turn && offset !== undefined && positionInText(this.turn, isRead(this.turn), offset);
       if (position) app.player.seek(position);
     };
   }
@@ -42,12 +44,13 @@ class Run {
     const until = last && (last.reading ? 0 : spansOf(turn)[last.step].end);
     this.turn = turn;
     setText(this.title, editsOf(turn).map(editName).join(", ") || "Unedited");
-    this.reply.show(turn.reply, replyPieces(turn, undefined, until));
+    if (isRead(turn)) this.reply.show(readTextOf(turn), shadedPieces(replyOf(turn)));
+    else this.reply.show(turn.reply, replyPieces(turn, undefined, until));
   }
 
   /** @param {Position | undefined} position */
   rangeOf(position) {
-    return position && !position.reading ? this.reply.range(...visibleSpan(position)) : null;
+    return position?.spoken ? this.reply.range(...visibleSpan(position)) : null;
   }
 
   /** Scrolls the reply, and nothing around it. @param {Position | undefined} position */
@@ -61,6 +64,7 @@ class Run {
 
 /** @type {(pair: Pair, parting: number | null, running: boolean) => string} */
 function partingLabel({ baseline, edited }, parting, running) {
+  if (isRead(edited)) return "Both runs read the same text. A darker token was less likely.";
   if (parting === null)
     return running ? "The runs have not parted yet." : "The runs do not part: their tokens are the same.";
   const [before, after] = [baseline, edited].map((turn) => {

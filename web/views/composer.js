@@ -1,10 +1,11 @@
 // Writing, sending and stopping a message; the example prompts; and what stands in for them under a recording.
 /** @import { View } from "../main.js" */
 import { remembered } from "../sources/remembered.js";
+import { goingOn, messagesOf } from "../state/conversation.js";
 import { editsOf } from "../state/edits.js";
 import { examplePrompts, SWAP_EXAMPLE } from "../state/examples.js";
 import { changes } from "../state/memo.js";
-import { isRaw } from "../state/request.js";
+import { isRawAfter } from "../state/request.js";
 import { byId, fill, h, setText } from "./dom.js";
 import { editName, progressLabel } from "./format.js";
 import { demoButtons } from "./open.js";
@@ -24,14 +25,38 @@ export function submitOnEnter(field) {
   });
 }
 
-/** @type {View} */
-export function composerView(app) {
-  const { store, chat } = app;
-  const field = byId("message", HTMLTextAreaElement);
-  const draft = remembered("sessionStorage", "draft", "");
+/**
+ * Keeps what is typed in a field across a reload. Returns the function that takes sent text out of it.
+ * @type {(field: HTMLTextAreaElement, name: string) => (sent: string) => void}
+ */
+function keepDraft(field, name) {
+  const draft = remembered("sessionStorage", name, "");
   field.value = draft.get();
   field.oninput = () => draft.set(field.value);
   submitOnEnter(field);
+  return (sent) => {
+    if (field.value.startsWith(sent)) field.value = field.value.slice(sent.length);
+    draft.set(field.value);
+  };
+}
+
+/** @type {View} */
+export function composerView(app) {
+  const { store, chat } = app;
+  const [field, prefill] = ["message", "prefill"].map((id) => byId(id, HTMLTextAreaElement));
+  const [forgetText, forgetPrefill] = [keepDraft(field, "draft"), keepDraft(prefill, "prefill")];
+  let isPrefilling = prefill.value !== "";
+  byId("prefill-toggle").onclick = () => {
+    isPrefilling = !isPrefilling;
+    prefill.hidden = !isPrefilling;
+    prefill.focus();
+    store.update();
+  };
+  const [branchLabel, cancelBranch] = byId("branch-point").children;
+  cancelBranch.addEventListener("click", () => {
+    store.update({ branchPoint: null });
+    field.focus();
+  });
   // Send and Stop take each other's place, so the second click of a double click would undo the first.
   byId("send").onclick = ({ detail }) => detail < 2;
   byId("stop").onclick = ({ detail }) => detail < 2 && chat.stop();
@@ -39,19 +64,29 @@ export function composerView(app) {
     event.preventDefault();
     const text = field.value;
     if (!text.trim()) return field.focus();
+    const start = prefill.hidden ? "" : prefill.value;
     const onAccepted = () => {
-      if (field.value.startsWith(text)) field.value = field.value.slice(text.length);
-      draft.set(field.value);
+      forgetText(text);
+      forgetPrefill(start);
     };
     if (store.state.source?.kind === "demo" && store.state.link.stage === "ready") chat.show();
-    chat.send(text, store.state.leaf, { onAccepted });
+    const { branchPoint, leaf } = store.state;
+    const { parent, given } = branchPoint
+      ? goingOn(branchPoint.turn, branchPoint.count, text)
+      : { parent: leaf, given: {} };
+    const edits = editsOf(branchPoint?.turn ?? leaf);
+    chat.send(text, parent, { edits, given: { ...given, prefill: start || undefined }, onAccepted });
   };
 
   /** @param {string} text */
   const example = (text) => h("button", { className: "choice", onclick: () => chat.send(text, null) }, text);
 
-  /** @type {(name: string, hasServer: boolean) => void} */
-  function showRecording(name, hasServer) {
+  /** @type {(name: string, hasServer: boolean, isWritten: boolean) => void} */
+  function showRecording(name, hasServer, isWritten) {
+    function copy() {
+      const { leaf } = store.state;
+      chat.read(`“${name}”`, { messages: messagesOf(leaf), tools: leaf?.user.tools ?? undefined });
+    }
     const others = hasServer ? [] : demoButtons(app).filter((button) => button.textContent !== name);
     fill(
       byId("recording"),
@@ -59,14 +94,23 @@ export function composerView(app) {
       hasServer &&
         chat.hasSession &&
         h("button", { className: "solid", onclick: () => chat.show() }, "Back to the chat"),
+      isWritten &&
+        h("button", { title: "Read it into a new chat, to edit it or go on from it", onclick: copy }, "Copy to a chat"),
       ...others,
     );
   }
 
-  const [examplesChanged, recordingChanged, editsChanged] = [changes(), changes(), changes()];
+  const [examplesChanged, recordingChanged, editsChanged, branchChanged] = [changes(), changes(), changes(), changes()];
   return () => {
-    const { link, source, recording, pending, settings, leaf, running, asking, catchingUp } = store.state;
-    const raw = isRaw(settings, link.hello);
+    const { link, source, recording, pending, settings, leaf, running, asking, catchingUp, branchPoint } = store.state;
+    const raw = !branchPoint && isRawAfter(leaf, settings, link.hello);
+    Object.assign(byId("prefill-toggle"), { hidden: raw, ariaExpanded: `${isPrefilling}` });
+    prefill.hidden = raw || !isPrefilling;
+    byId("branch-point").hidden = !branchPoint;
+    if (branchChanged(branchPoint) && branchPoint) {
+      setText(branchLabel, `Your message follows message ${branchPoint.count}.`);
+      field.focus();
+    }
     const hasServer = link.stage !== "none";
     // A message can be written while the demo plays, and sending it leaves the demo.
     const isWarmingUp = source?.kind === "demo";
@@ -93,7 +137,8 @@ export function composerView(app) {
       const swap = raw ? [] : [h("h2", {}, "Or change a thought"), example(SWAP_EXAMPLE.prompt)];
       fill(byId("examples"), h("h2", {}, "Try one"), ...examplePrompts(raw).map(example), ...swap);
     }
-    if (recordingChanged(recording, hasServer, chat.hasSession) && recording !== null)
-      showRecording(recording, hasServer);
+    const isWritten = hasServer && !!leaf?.user.messages;
+    if (recordingChanged(recording, hasServer, chat.hasSession, isWritten) && recording !== null)
+      showRecording(recording, hasServer, isWritten);
   };
 }

@@ -40,13 +40,13 @@ export function tokenLabel({ text, frame }) {
 export const HELD = "···";
 
 /** @param {Position} position */
-export const phaseOf = (position) => (position.reading ? "reading" : "replying");
+export const phaseOf = (position) => (position.spoken ? "replying" : "reading");
 
 /** @type {(tag: Tag, position: Position, running: Turn | null) => string} */
 export function tagLabel({ kind, said }, position, running) {
   if (kind === "echo" || kind === "background") return kind;
   if (!said) return position.turn === running ? "not said yet" : "never said";
-  const verb = said.reading ? "read" : "said";
+  const verb = said.spoken ? "said" : "read";
   return kind === "next" ? `about to be ${verb}` : `${verb} ${said.step - position.step} tokens later`;
 }
 

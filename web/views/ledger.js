@@ -1,6 +1,7 @@
 // A row for every token, with its three most prominent words. Only the rows in view exist, and they are reused.
 /** @import { View } from "../main.js" */
 /** @import { Position } from "../state/session.js" */
+import { isRead } from "../state/conversation.js";
 import { changes } from "../state/memo.js";
 import { isExtrapolated, onlyIn } from "../state/readout.js";
 import { isBackground, isUnspoken, shownThoughts } from "../state/tags.js";
@@ -72,7 +73,10 @@ export function ledgerView({ store, player }) {
       )
       .join("\n");
     const folded = position.template && !showTemplate && endsPrompt(position);
-    setText(row.token, held ? HELD : folded ? "prompt ends" : tokenLabel(position));
+    setText(
+      row.token,
+      held ? HELD : folded ? (isRead(position.turn) ? "text ends" : "prompt ends") : tokenLabel(position),
+    );
     lenses.forEach((lensView, side) => {
       const { element, words } = row.lines[side];
       const only = onlyIn(readouts[side], lenses[1 - side]?.at(position)?.thoughts);

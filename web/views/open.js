@@ -1,8 +1,11 @@
 // Ways in: a picked or dropped file, a demo, or an earlier chat.
 /** @import { App, View } from "../main.js" */
 /** @import { SavedChat } from "../sources/archive.js" */
+import { conversationFileOf } from "../sources/conversation-file.js";
 import { DEMOS } from "../sources/demos.js";
 import { embeddedText } from "../sources/embedded.js";
+import { readText } from "../sources/file.js";
+import { conversationChooser } from "./choose.js";
 import { byId, fill, h } from "./dom.js";
 
 /**
@@ -22,11 +25,21 @@ export function openView(app) {
   const dialog = byId("open", HTMLDialogElement);
   const picker = byId("file", HTMLInputElement);
 
+  const offer = conversationChooser(app);
+
+  /** @param {File} file */
+  async function openFile(file) {
+    const text = await readText(file, file.name);
+    const conversations = conversationFileOf(text, file.name);
+    if (conversations) offer(conversations);
+    else await recordings.openFile(text, file.name);
+  }
+
   /** @param {FileList | null | undefined} files */
   function openFiles(files) {
     dialog.close();
-    if (files && files.length > 1) store.complain(`Open one session at a time, not ${files.length} files.`);
-    else if (files?.length) recordings.openFile(files[0]);
+    if (files && files.length > 1) store.complain(`Open one file at a time, not ${files.length} files.`);
+    else if (files?.length) openFile(files[0]).catch(({ message }) => store.complain(message));
   }
 
   /** @param {SavedChat} saved */

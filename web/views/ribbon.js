@@ -3,9 +3,10 @@
 /** @import { Position } from "../state/session.js" */
 import { editsOf } from "../state/edits.js";
 import { changes } from "../state/memo.js";
+import { likelihoodOf } from "../state/messages.js";
 import { isExtrapolated } from "../state/readout.js";
 import { byId, fill, h, setText } from "./dom.js";
-import { editName, phaseOf, tokenLabel } from "./format.js";
+import { editName, finePercent, phaseOf, tokenLabel } from "./format.js";
 
 const NEIGHBOURS = 16;
 const RIGHT_TO_LEFT = /[\p{sc=Arabic}\p{sc=Hebrew}\p{sc=Syriac}\p{sc=Thaana}\p{sc=Nko}\p{sc=Adlam}]/u;
@@ -57,7 +58,10 @@ export function ribbonView({ store, player }) {
     fill(byId("after"), ...after.map(neighbour));
     setText(byId("token"), tokenLabel(cursor));
     byId("token").className = cursor.template ? "template" : "";
-    setText(byId("phase"), cursor.template ? `${phaseOf(cursor)} template` : phaseOf(cursor));
+    const phase =
+      (turn.user.messages && cursor.reading && frame.role) || (frame.prefilled ? "prefilled" : phaseOf(cursor));
+    setText(byId("phase"), cursor.template ? `${phase} template` : phase);
+    const likelihood = cursor.reading || frame.prefilled || turn.user.messages ? likelihoodOf(cursor) : undefined;
 
     const edits = editsOf(turn);
     const outside = isExtrapolated(store.lensView, cursor);
@@ -65,6 +69,12 @@ export function ribbonView({ store, player }) {
     fill(
       byId("position"),
       edits.length > 0 && h("span", { className: "badge edited", title: edits.map(editName).join(", ") }, "edited"),
+      likelihood !== undefined &&
+        h(
+          "span",
+          { className: "badge", title: "The probability that the model gave this token" },
+          `${finePercent(likelihood)} likely`,
+        ),
       frame.pos != null && `position ${frame.pos}`,
       outside && h("span", { className: "badge", title: fitted }, "≈ extrapolated"),
     );

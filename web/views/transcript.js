@@ -3,9 +3,10 @@
 /** @import { Position, Turn } from "../state/session.js" */
 import { spansOf } from "../state/alignment.js";
 import { changes } from "../state/memo.js";
+import { likelihoodOf } from "../state/messages.js";
 import { whyOf } from "../state/why.js";
 import { arrange, byId, h, setText, watchSize } from "./dom.js";
-import { counted } from "./format.js";
+import { counted, finePercent } from "./format.js";
 import { light } from "./prose.js";
 import { TurnView, weightOf } from "./turn.js";
 import { explain } from "./why.js";
@@ -42,14 +43,15 @@ function lightUpTo(view, cursor, holdReply) {
   const { end } = spansOf(cursor.turn)[cursor.step];
   const readTo = cursor.reading ? end : Number.POSITIVE_INFINITY;
   const unsaid = view.reply.range(cursor.reading ? 0 : end, Number.POSITIVE_INFINITY);
-  light("read", view.message.range(0, readTo));
+  // A written conversation has its bubbles to tell the roles apart.
+  light("read", view.turn.user.messages ? null : view.message.range(0, readTo));
   light(
     "ahead",
     view.message.range(readTo, Number.POSITIVE_INFINITY),
     view.reply.dimBlocksOf(holdReply ? null : unsaid),
   );
   light("held", holdReply ? unsaid : null);
-  light(cursor.reading ? "reading" : "replying", view.rangeOf(cursor));
+  light(cursor.spoken ? "replying" : "reading", view.rangeOf(cursor));
 }
 
 /** @type {View} */
@@ -75,7 +77,12 @@ export function transcriptView(app) {
     const position = view?.positionAt(clientX, clientY);
     return view && position ? { position, range: view.rangeOf(position) } : null;
   }
-  scroller.onpointermove = (event) => light("hover", tokenUnder(event)?.range);
+  scroller.onpointermove = (event) => {
+    const token = tokenUnder(event);
+    const likelihood = token && !store.holds(token.position) ? likelihoodOf(token.position) : undefined;
+    light("hover", token?.range);
+    scroller.title = likelihood === undefined ? "" : `${finePercent(likelihood)} likely`;
+  };
   scroller.onpointerleave = () => light("hover");
   // Not `click`: a reply that is still arriving may replace its nodes between the press and the release.
   scroller.onpointerup = (event) => {
@@ -84,7 +91,7 @@ export function transcriptView(app) {
     const { position } = token;
     // The other views show something of their own for the token, so there a click only moves the cursor.
     const asksWhy = store.view === "why" || (store.view === "cloud" && (store.hasModel || !!whyOf(position)));
-    if (asksWhy && !position.reading) explain(app, position);
+    if (asksWhy && position.spoken) explain(app, position);
     else player.seek(position);
   };
 
@@ -98,7 +105,8 @@ export function transcriptView(app) {
     const turn = view.element.getBoundingClientRect();
     const { top, bottom } = spot?.height ? spot : { top: turn.top, bottom: turn.top + 1 };
     if (!showEnd && top >= frame.top && bottom <= frame.bottom) return;
-    const by = Math.min(turn.bottom - frame.bottom + 12, top - frame.top - SCROLL_MARGIN);
+    const above = view.turn.user.messages ? Math.max(SCROLL_MARGIN, frame.height / 2) : SCROLL_MARGIN;
+    const by = Math.min(turn.bottom - frame.bottom + 12, top - frame.top - above);
     if (by > 0 || top < frame.top) scroller.scrollTop += by;
   }
 
@@ -140,6 +148,7 @@ export function transcriptView(app) {
       if (!CSS.highlights) other.reply.element.style.visibility = held ? "hidden" : "";
     }
     lightUpTo(view, cursor, preferences.holdReply);
+    light("prefilled", ...[...views.values()].map((other) => other.prefillRange()));
     // On a first visit to a recording, the guide stays in view for as long as the cursor does.
     const showEnd = grew && (preferences.guideSeen || store.state.recording === null);
     const editing = scroller.querySelector(".editor") !== null;

@@ -52,7 +52,8 @@ export function editParts(app, turn) {
   const verdict = effect && h("span", { className: `verdict ${effect.verdict}` }, verdictLabel(effect));
   return [
     h("ul", { ariaLabel: "Edits in force" }, ...edits.map((_, i) => editRow(app, turn, i))),
-    ...(turn.user.notes ?? []).map((note) => h("p", { className: "note" }, note)),
+    // A written turn shows its notes above its messages.
+    ...((!turn.user.messages && turn.user.notes) || []).map((note) => h("p", { className: "note" }, note)),
     h(
       "button",
       { className: "to-compare", title: "Compare the two runs", onclick: compare },
