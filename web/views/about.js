@@ -37,10 +37,11 @@ function provenance(hello) {
 export function aboutView({ store }) {
   const changed = changes();
   return () => {
-    const { session, link, recording } = store.state;
-    setText(byId("link"), recording === null ? linkLabel(link) : "recording");
-    byId("link").dataset.stage = recording === null ? (link.silent ? "lost" : link.stage) : "recording";
-    byId("link").title = (recording === null && link.status?.message) || "";
+    const { session, link, recording, source } = store.state;
+    const isLive = recording === null || source?.kind === "endpoint";
+    setText(byId("link"), isLive ? linkLabel(link) : "recording");
+    byId("link").dataset.stage = isLive ? (link.silent ? "lost" : link.stage) : "recording";
+    byId("link").title = (isLive && link.status?.message) || "";
     const hello = session?.hello;
     if (!changed(hello)) return;
     byId("instrument").hidden = !hello;

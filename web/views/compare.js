@@ -64,7 +64,7 @@ class Run {
 
 /** @type {(pair: Pair, parting: number | null, running: boolean) => string} */
 function partingLabel({ baseline, edited }, parting, running) {
-  if (isRead(edited)) return "Both runs read the same text. A darker token was less likely.";
+  if (isRead(edited)) return "Both runs read the same text. Shaded tokens were unlikely.";
   if (parting === null)
     return running ? "The runs have not parted yet." : "The runs do not part: their tokens are the same.";
   const [before, after] = [baseline, edited].map((turn) => {

@@ -133,7 +133,7 @@ export function composerView(app) {
       setText(byId("in-force"), names && `In force for the next message: ${names}`);
     }
     if (examplesChanged(raw)) {
-      field.placeholder = raw ? "Text for the model to continue" : "Ask the model something";
+      field.placeholder = raw ? "Text for the model to continue" : "Ask the model";
       const swap = raw ? [] : [h("h2", {}, "Or change a thought"), example(SWAP_EXAMPLE.prompt)];
       fill(byId("examples"), h("h2", {}, "Try one"), ...examplePrompts(raw).map(example), ...swap);
     }

@@ -61,7 +61,9 @@ export function ledgerView({ store, player }) {
       held ? [] : shownThoughts(lensView, position, unspokenOnly).slice(0, WORDS),
     );
     const outside = isExtrapolated(store.lensView, position);
-    const first = stop > 0 && store.timeline.stops[stop - 1].turn !== position.turn;
+    const before = store.timeline.stops[stop - 1] ?? position;
+    const first =
+      before.turn !== position.turn || (isRead(position.turn) && before.frame.message !== position.frame.message);
     row.position = position;
     row.button.className = classes(phaseOf(position), { template: position.template, first, outside });
     row.button.style.top = `${stop * rowHeight}px`;

@@ -3,7 +3,7 @@
 /** @import { Piece } from "../state/markdown.js" */
 /** @import { MessagePart, ShownMessage } from "../state/messages.js" */
 /** @import { Position, Turn } from "../state/session.js" */
-import { readTextOf, spansOf } from "../state/alignment.js";
+import { readTextOf, spansOf, visibleSpan } from "../state/alignment.js";
 import { goingOn, isRead } from "../state/conversation.js";
 import { editsOf } from "../state/edits.js";
 import { changes } from "../state/memo.js";
@@ -13,22 +13,38 @@ import { Prose } from "./prose.js";
 
 const PART_NAMES = { reasoning: "Reasoning", text: "", call: "Tool call" };
 
-/** Tokens as one block of `readTextOf`, shaded by how unlikely each was. @type {(tokens: Position[]) => Piece[]} */
-export function shadedPieces(tokens) {
+/** A token's stretches of `readTextOf`. The space before a word is not shaded. @param {Position} token */
+function stretchesOf(token) {
+  const { start, end } = spansOf(token.turn)[token.step];
+  const [surprise, [visible]] = [surpriseOf(token), visibleSpan(token)];
+  const space = { start, end: visible, surprise: 0 };
+  return [space, { start: visible, end, surprise }].filter((stretch) => stretch.start < stretch.end);
+}
+
+/** One block of `readTextOf`, without the white space at its ends. @type {(tokens: Position[]) => Piece} */
+function shadedBlock(tokens) {
   const first = tokens.findIndex(({ text }) => text.trim());
   const last = tokens.findLastIndex(({ text }) => text.trim());
-  /** @type {{start: number, end: number, surprise: number}[]} */
+  /** @type {ReturnType<stretchesOf>} */
   const runs = [];
-  for (const token of tokens.slice(first, last + 1)) {
-    const [{ start, end }, surprise, run] = [spansOf(token.turn)[token.step], surpriseOf(token), runs.at(-1)];
-    if (run?.surprise === surprise && run.end === start) run.end = end;
-    else runs.push({ start, end, surprise });
+  for (const stretch of tokens.slice(first, last + 1).flatMap(stretchesOf)) {
+    const run = runs.at(-1);
+    if (run?.surprise === stretch.surprise) run.end = stretch.end;
+    else runs.push(stretch);
   }
-  /** @type {Piece[]} */
   const children = runs.map(({ surprise, ...span }) =>
     surprise ? { tag: "span", className: `surprise-${surprise}`, children: [span] } : span,
   );
-  return [{ tag: "div", children }];
+  return { tag: "div", children };
+}
+
+/**
+ * Tokens shaded by how unlikely each was. A new block starts after the template's own tokens, as between two calls.
+ * @type {(tokens: Position[]) => Piece[]}
+ */
+export function shadedPieces(tokens) {
+  const starts = tokens.flatMap(({ step }, i) => (tokens[i - 1]?.step === step - 1 ? [] : [i]));
+  return starts.map((start, i) => shadedBlock(tokens.slice(start, starts[i + 1])));
 }
 
 /** @type {(role: string, label: string, ...children: (Node | false)[]) => HTMLElement} */

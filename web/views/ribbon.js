@@ -27,7 +27,14 @@ export function ribbonView({ store, player }) {
   /** @type {(position: Position, i: number, all: Position[]) => HTMLElement} */
   function neighbour(position, i, all) {
     const hidden = position.template && !store.state.showTemplate;
-    const gap = /^\s/.test(position.text) || position.template || all[i - 1]?.template ? " " : "";
+    const { cursor } = store.state;
+    const before = all[i - 1] ?? (cursor && cursor.step < position.step ? cursor : position);
+    const opensMessage = !before.template && before.frame.message !== position.frame.message;
+    const gap = opensMessage
+      ? " · "
+      : /^\s/.test(position.text) || position.template || all[i - 1]?.template
+        ? " "
+        : "";
     const onpointerdown = () => player.seek(position);
     return h(
       "span",

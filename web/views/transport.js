@@ -17,14 +17,15 @@ export function transportView({ store, player }) {
 
   const changed = changes();
   return () => {
-    const { mode, zoomed, cursor, recording } = store.state;
-    if (!changed(player.isMoving, mode, zoomed, cursor === null, recording, store.state.speed)) return;
+    const { mode, zoomed, cursor, recording, source } = store.state;
+    const mayGrow = recording === null || source?.kind === "endpoint";
+    if (!changed(player.isMoving, mode, zoomed, cursor === null, mayGrow, store.state.speed)) return;
     byId("play").ariaLabel = player.isMoving ? "Pause" : "Play";
     byId("play-icon").setAttribute("href", player.isMoving ? "#i-pause" : "#i-play");
     speed.value = `${store.state.speed}`;
     setPressed(byId("live"), mode === "live");
     setPressed(byId("zoom"), zoomed);
-    byId("live").hidden = recording !== null;
+    byId("live").hidden = !mayGrow;
     for (const id of ["back", "play", "forward", "zoom"]) byId(id, HTMLButtonElement).disabled = cursor === null;
   };
 }

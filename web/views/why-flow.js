@@ -58,7 +58,9 @@ function piecesBefore({ turn, step }, font, smallFont) {
     }
     const label = position.template
       ? last
-        ? "prompt ends"
+        ? position.turn.user.messages
+          ? "·"
+          : "prompt ends"
         : "template"
       : tokenLabel(position).slice(0, LONGEST_PIECE);
     const spaced = position.template || !!last?.position.template || /^\s/.test(position.text);
