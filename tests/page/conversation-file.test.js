@@ -1,7 +1,9 @@
 // Which files the page takes for conversations, and which of their conversations it offers.
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { conversationFileOf, fieldsToRead } from "../../web/sources/conversation-file.js";
+import { bundled } from "./bundled.js";
+
+const { conversationFileOf, fieldsToRead } = await bundled("sources/conversation-file.js");
 
 const message = (content) => ({ role: "user", content });
 const chat = (content) => ({ messages: [{ role: "system", content: "Be brief." }, message(content)] });

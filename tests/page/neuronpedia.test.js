@@ -2,14 +2,11 @@
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { test } from "node:test";
-import { buildSync } from "esbuild";
+import { bundled } from "./bundled.js";
 
 const CASES = JSON.parse(readFileSync(new URL("../fixtures/neuronpedia.json", import.meta.url), "utf8"));
 
-// The module imports the schema as JSON, which Node does only through a bundler.
-const entry = new URL("../../web/sources/file.js", import.meta.url).pathname;
-const [bundle] = buildSync({ entryPoints: [entry], bundle: true, format: "esm", write: false }).outputFiles;
-const { parseSession } = await import(`data:text/javascript,${encodeURIComponent(bundle.text)}`);
+const { parseSession } = await bundled("sources/file.js");
 
 const open = (exported) => parseSession(JSON.stringify(exported), "export.json");
 

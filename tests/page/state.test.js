@@ -279,6 +279,8 @@ test("a why is told by the unsaid word whose removal really costs most", () => {
   ];
   assert.deepEqual(causes.map(checkOf), ["confirmed", "like random", "reversed", "confirmed", "unchecked"]);
   assert.equal(leadingCause({ causes }).word, "real");
+  const surprise = { word: "surprise", said: false, estimate: -4, measured: 9, random: [0.1] };
+  assert.equal(leadingCause({ causes: [...causes, surprise] }), surprise);
   assert.deepEqual(
     shownCauses({ causes }, 3).map(({ word }) => word),
     ["said", "real", "against"],

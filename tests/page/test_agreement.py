@@ -1,11 +1,10 @@
 """What one part of the page shows, the others agree with."""
 
-import json
-
 from playwright.sync_api import expect
 
+from tests.fixtures.samples import ASK, ROME, SWAP, events_in
 from tests.page import story
-from tests.page.driving import ROOT, answered, button, go_to, say, word
+from tests.page.driving import answered, button, go_to, say, word
 from tests.page.story import ASKABLE, HELLO, SETTINGS, first_turn, turn
 from tests.page.test_comparing import EFFECT, EVENTS, swapped  # noqa: F401
 
@@ -16,7 +15,7 @@ def answer(text, clean, edited):
 
 def test_the_inspector_knows_every_word_on_the_map_and_in_the_grid(new_page, site):
     page = new_page()
-    page.goto(f"{site.url}?replay=demo/ask.json#frame=4&view=terrain&layer=21&pin=")
+    page.goto(f"{site.publish(events_in(ASK))}#frame=4&view=terrain&layer=21&pin=")
     labels = page.get_by_role("group", name="Lit words").get_by_role("button")
     here = page.locator("#inspector-facts dd").first
     for index in range(3):
@@ -102,9 +101,9 @@ def test_a_pinned_word_is_watched_in_both_runs(swapped):  # noqa: F811
 
 
 def test_a_demo_can_be_questioned_on_another_machine_or_says_why_not(scripted, site):
-    hello = json.loads((ROOT / "demo" / "swap.json").read_bytes())[0]
+    hello = events_in(SWAP)[0]
     page, server = scripted(greet=False)
-    page.goto(f"{site.url}?replay=demo/rome.json#frame=30&view=grid")
+    page.goto(f"{site.publish(events_in(ROME))}#frame=30&view=grid")
     server.wait_for_connection()
     server.send(hello | {"dtype": "bfloat16"})
     expect(page.locator("#top-ten")).to_contain_text("this session has dtype float32, but the server has bfloat16")
@@ -129,7 +128,7 @@ def test_a_held_reply_shows_nowhere_even_without_highlights(new_page, site):
 def test_a_held_reply_shows_neither_in_compare_nor_in_paths(new_page, site):
     page = new_page()
     page.add_init_script("localStorage['sublens.preferences'] = '{\"holdReply\": true}'")
-    page.goto(f"{site.url}?replay=demo/swap.json#frame=30")
+    page.goto(f"{site.publish(events_in(SWAP))}#frame=30")
     expect(page.locator("#to-parting")).to_have_text("The runs have not parted so far.")
     assert "Rome" not in page.locator("#runs").inner_text()
     expect(page.locator("#effect")).to_be_hidden()

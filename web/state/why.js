@@ -67,8 +67,8 @@ export function checkOf({ estimate, measured, random }) {
  */
 export function leadingCause({ causes }) {
   const helpers = causes.filter(({ estimate }) => estimate > 0);
-  const proven = helpers
-    .filter((cause) => checkOf(cause) === "confirmed")
+  const proven = causes
+    .filter((cause) => Number(cause.measured) > 0 && checkOf(cause) !== "like random")
     .sort((a, b) => Number(b.measured) - Number(a.measured));
   return proven.find(({ said }) => !said) ?? proven[0] ?? helpers.find(({ said }) => !said) ?? helpers[0];
 }

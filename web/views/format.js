@@ -36,6 +36,16 @@ export function tokenLabel({ text, frame }) {
   return shown.trim() || "␣".repeat(shown.length);
 }
 
+/** The token with the rest of the word that it begins, as "Shakespeare" for "Sh". @param {Position} position */
+export function wordBegunBy(position) {
+  const { turn, step, text } = position;
+  let word = tokenLabel(position);
+  if (!/\p{sc=Latin}$/u.test(text)) return word;
+  for (let next = step + 1; /^\p{sc=Latin}+$/u.test(turn.positions[next]?.text ?? ""); next++)
+    word += turn.positions[next].text;
+  return word;
+}
+
 /** Stands in for a token that "Hold the reply" hides. */
 export const HELD = "···";
 

@@ -5,7 +5,7 @@ import { editsOf } from "../state/edits.js";
 import { SWAP_EXAMPLE } from "../state/examples.js";
 import { explainedTokens, keyTokenOf } from "../state/why.js";
 import { h } from "./dom.js";
-import { tokenLabel } from "./format.js";
+import { wordBegunBy } from "./format.js";
 import { explain } from "./why.js";
 
 const BEYOND_ENGLISH = /(?![a-zA-Z])[\p{L}\p{N}]/u;
@@ -17,7 +17,7 @@ const offer = (label, onclick) => h("button", { className: "offer outlined", onc
 export function offersFor(app, turn) {
   const { store, chat } = app;
   const token = store.hasModel ? keyTokenOf(turn) : explainedTokens(turn).at(-1);
-  const why = !!token && offer(`Why did it say “${tokenLabel(token)}”?`, () => explain(app, token));
+  const why = !!token && offer(`Why did it say “${wordBegunBy(token)}”?`, () => explain(app, token));
   if (!store.hasModel) return [why];
   const { text } = turn.user;
   const { prompt, edit } = SWAP_EXAMPLE;

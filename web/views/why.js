@@ -11,7 +11,7 @@ import { explainedTokens, leadingCause, shownCauses, whyOf } from "../state/why.
 import { palette } from "./canvas.js";
 import { chip } from "./chips.js";
 import { byId, classes, fill, h, setText, watchSize } from "./dom.js";
-import { absenceLabel, HELD, progressLabel, signed, tokenLabel } from "./format.js";
+import { absenceLabel, HELD, progressLabel, signed, tokenLabel, wordBegunBy } from "./format.js";
 import { drawFlow, drawRemoval, roomForCauses } from "./why-flow.js";
 import { causeSentences, NO_CAUSES, randomLabel, withoutLabel, wordLabel } from "./why-wording.js";
 
@@ -126,7 +126,10 @@ export function whyView(app) {
       asking.question.pos === why?.pos &&
       !!why?.causes.every(({ measured }) => measured == null);
 
-    setText(byId("why-token"), token && !isHeld ? tokenLabel(token) : token ? HELD : "that");
+    setText(
+      byId("why-token"),
+      token && !isHeld ? (store.state.preferences.holdReply ? tokenLabel : wordBegunBy)(token) : token ? HELD : "that",
+    );
     setText(byId("why-note"), why ? "" : absence(token));
     byId("why-result").hidden = !why?.causes.length;
     byId("why-story").hidden = !why;
