@@ -11,7 +11,7 @@ const lines = (...rows) => rows.map((row) => (row ? JSON.stringify(row) : "")).j
 const listed = (text) => conversationFileOf(text, "f")?.entries.map(({ line, title }) => [line, title]);
 
 test("one conversation needs no choice, however it is laid out", () => {
-  const messages = [message('{"type": "hello"}'), message("b")];
+  const messages = [message('{"type": "hello"}'), message("b")].map(({ role, content }) => ({ Role: role, content }));
   for (const text of [JSON.stringify(messages), JSON.stringify({ messages }, null, 2), lines(...messages)])
     assert.deepEqual(listed(text), []);
 });

@@ -45,8 +45,8 @@ def server(tmp_path_factory):
         yield server
 
 
-def give(page, text, name="chats.jsonl"):
-    page.set_input_files("#file", {"name": name, "mimeType": "application/json", "buffer": text.encode()})
+def give(page, text, name="chats.jsonl", encoding="utf-8"):
+    page.set_input_files("#file", {"name": name, "mimeType": "application/json", "buffer": text.encode(encoding)})
 
 
 def next_turn(page, click):
@@ -138,6 +138,8 @@ def test_with_no_model_a_conversation_says_that_it_needs_one(new_page):
     page.goto((ROOT / "index.html").as_uri())
     give(page, json.dumps(SHAREGPT), "one.json")
     expect(page.locator("#notice")).to_contain_text("one.json is a conversation, and reading one needs a model")
+    give(page, '[{"role": "user", "content": "café"}]', "old.json", "cp1252")
+    expect(page.locator("#notice")).to_contain_text("old.json is not UTF-8")
 
 
 def test_the_endpoints_conversations_appear_or_are_offered(live, server, tmp_path):
@@ -158,6 +160,8 @@ def test_the_endpoints_conversations_appear_or_are_offered(live, server, tmp_pat
     expect(idle.locator(".from-user .tokens")).to_have_text(["Other"])
     button(idle, "2 conversations").click()
     idle.locator("#conversations .choice", has_text="First").click()
+    send("Third")
+    expect(button(idle, "Watch “Third”")).to_be_visible()
     idle.get_by_role("button", name="Why did it say").click()
     expect(idle.locator("#why-story")).to_be_visible()
     send("First", reply, "Second")

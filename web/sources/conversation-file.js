@@ -21,8 +21,11 @@ function parsedOrNull(text) {
   }
 }
 
-/** @type {(value: any) => unknown} */
-const roleOf = (value) => value?.role ?? value?.from;
+/** The field whose name matches, in any letter case. @type {(value: any, name: RegExp) => unknown} */
+const fieldOf = (value, name) => Object.entries(value ?? {}).find(([key]) => name.test(key))?.[1];
+
+/** @param {unknown} value */
+const roleOf = (value) => fieldOf(value, /^(role|from)$/i);
 
 /** The first text in a message's content, however that is nested. @type {(value: any) => string} */
 const textIn = (value) =>
@@ -36,7 +39,7 @@ const textIn = (value) =>
 function titleOf(value, depth = 0) {
   if (typeof value !== "object" || value === null || depth > DEEPEST_TITLE) return "";
   const role = roleOf(value);
-  if (typeof role === "string" && /^(user|human)$/i.test(role)) return textIn(value.content ?? value.value);
+  if (typeof role === "string" && /^(user|human)$/i.test(role)) return textIn(fieldOf(value, /^(content|value)$/i));
   for (const inner of Object.values(value)) {
     const title = titleOf(inner, depth + 1);
     if (title) return title;
@@ -50,7 +53,7 @@ const entry = (line, value, json) => ({ line, title: (titleOf(value) || json).sl
 /** A list of messages, and a file with a message on each line, are one conversation. @type {(text: string, whole: unknown) => Entry[]} */
 function entriesOf(text, whole) {
   const isMessage = (/** @type {any} */ value) =>
-    roleOf(value) !== undefined && !value.messages && !value.conversations;
+    roleOf(value) !== undefined && !fieldOf(value, /^(messages|conversations)$/i);
   if (Array.isArray(whole))
     return whole.some(isMessage) ? [] : whole.map((item, i) => entry(i + 1, item, JSON.stringify(item)));
   if (whole !== null) return [];
@@ -67,6 +70,15 @@ export function conversationFileOf(text, name) {
   const whole = parsedOrNull(text);
   const isExport = whole === null ? /^\s*\{[^[]*"modelId"/.test(text) : isNeuronpediaExport(whole);
   return isExport ? null : { name, text, entries: entriesOf(text, whole) };
+}
+
+/** Bytes that are not UTF-8 would reach the model as other text than was written. @param {File} file */
+export async function checkEncoding(file) {
+  try {
+    new TextDecoder("utf-8", { fatal: true }).decode(await file.arrayBuffer());
+  } catch {
+    throw new Error(`${file.name} is not UTF-8 text. Save it as JSON or JSON Lines in UTF-8.`);
+  }
 }
 
 /**

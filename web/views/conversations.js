@@ -18,6 +18,8 @@ export function conversationsView({ store, endpoint }) {
   /** Someone who went from these conversations to anything else is not brought back. */
   let hasLeft = false;
   let wasShown = false;
+  /** A conversation that was chosen from the list stays on show, however busy the others are. */
+  let isChosen = false;
   /** @type {Map<string, HTMLButtonElement>} */
   const rows = new Map();
 
@@ -25,7 +27,7 @@ export function conversationsView({ store, endpoint }) {
   function isIdle() {
     const { source, session, mode, word, streaming } = store.state;
     if (document.querySelector("dialog[open]")) return false;
-    if (source?.kind === "endpoint") return mode === "live" && word === null && !streaming;
+    if (source?.kind === "endpoint") return !isChosen && mode === "live" && word === null && !streaming;
     const isWriting = [...byId("composer").querySelectorAll("textarea")].some(({ value }) => value);
     return source?.kind === "chat" && !session?.turns.length && !store.busy && !isWriting && !hasLeft;
   }
@@ -41,11 +43,17 @@ export function conversationsView({ store, endpoint }) {
     if (next.id !== source?.id && !isReplying && isIdle()) endpoint.open(next.id);
   });
 
+  /** @type {(id: string, stays: boolean) => void} */
+  function choose(id, stays) {
+    isChosen = stays;
+    endpoint.open(id);
+  }
+
   /** Rows are kept, so that a change in the list does not take the keyboard's place. @param {ConversationInfo} info */
   function row(info) {
     const onclick = () => {
       dialog.close();
-      endpoint.open(info.id);
+      choose(info.id, true);
     };
     const button = rows.get(info.id) ?? h("button", { className: "choice", onclick });
     rows.set(info.id, button);
@@ -76,7 +84,7 @@ export function conversationsView({ store, endpoint }) {
     setText(byId("endpoint-state"), problem ?? state);
     byId("endpoint-state").className = problem ? "failure" : "";
     setText(byId("endpoint-newest"), offered ? `Watch “${conversationTitle(offered)}”` : "");
-    Object.assign(byId("endpoint-newest"), { hidden: !offered, onclick: () => offered && endpoint.open(offered.id) });
+    Object.assign(byId("endpoint-newest"), { hidden: !offered, onclick: () => offered && choose(offered.id, false) });
     setText(byId("endpoint-list"), counted(conversations.length, "conversation"));
     byId("endpoint-list").hidden = !newest;
   };

@@ -56,7 +56,7 @@ export const shadingKey = () =>
   h(
     "p",
     { className: "shading-key" },
-    "The model gave the token under",
+    "Token likelihood under",
     ...UNLIKELY_BELOW.map((limit, i) => h("span", { className: `surprise-${i + 1}` }, `${limit * 100}%`)),
   );
 

@@ -1,7 +1,7 @@
 // Ways in: a picked or dropped file, a demo, or an earlier chat.
 /** @import { App, View } from "../main.js" */
 /** @import { SavedChat } from "../sources/archive.js" */
-import { conversationFileOf } from "../sources/conversation-file.js";
+import { checkEncoding, conversationFileOf } from "../sources/conversation-file.js";
 import { DEMOS } from "../sources/demos.js";
 import { embeddedText } from "../sources/embedded.js";
 import { readText } from "../sources/file.js";
@@ -31,8 +31,9 @@ export function openView(app) {
   async function openFile(file) {
     const text = await readText(file, file.name);
     const conversations = conversationFileOf(text, file.name);
-    if (conversations) offer(conversations);
-    else await recordings.openFile(text, file.name);
+    if (!conversations) return recordings.openFile(text, file.name);
+    await checkEncoding(file);
+    offer(conversations);
   }
 
   /** @param {FileList | null | undefined} files */

@@ -104,7 +104,8 @@ export function transcriptView(app) {
     const spot = cursor && view.rangeNear(cursor)?.getBoundingClientRect();
     const turn = view.element.getBoundingClientRect();
     const { top, bottom } = spot?.height ? spot : { top: turn.top, bottom: turn.top + 1 };
-    if (!showEnd && top >= frame.top && bottom <= frame.bottom) return;
+    const below = view.turn.user.messages ? SCROLL_MARGIN / 2 : 0;
+    if (!showEnd && top >= frame.top && bottom <= frame.bottom - below) return;
     const above = view.turn.user.messages ? Math.max(SCROLL_MARGIN, frame.height / 2) : SCROLL_MARGIN;
     const by = Math.min(turn.bottom - frame.bottom + 12, top - frame.top - above);
     if (by > 0 || top < frame.top) scroller.scrollTop += by;
