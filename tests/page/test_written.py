@@ -102,11 +102,11 @@ def test_a_file_is_read_asked_about_and_continued_from_any_point(live, new_page,
     next_turn(page, button(page.locator(".from-user"), "Reply from here"))
     page.evaluate("location.hash = 'frame=30'")
     button(page.locator(".from-assistant").last, "Write from here").click()
-    page.keyboard.type("Sure?")
+    page.locator("#message:focus").fill("Sure?")
     next_turn(page, button(page, "Send"))
     page.evaluate("location.hash = 'frame=30'")
     button(page.locator(".turn").first, "Inject a word").click()
-    page.keyboard.type("spider")
+    page.locator("#edit-form input:focus").fill("spider")
     next_turn(page, page.locator("#edit-form .solid"))
     expect(page.locator("#replies .reply")).to_have_text(["All is well now."] * 2)
 
