@@ -21,7 +21,7 @@ import openai
 import typer
 from websockets.sync.client import connect
 
-from benchmarks.client import Served, _flags, served
+from benchmarks.client import Served, flags_of, served
 from benchmarks.workload import ROUNDS, STORY, show
 from sublens.cli.options import with_shared_flags
 from sublens.common.options import Options
@@ -63,7 +63,7 @@ def _client_of(socket_address: str) -> openai.OpenAI:
 @contextmanager
 def _recording(options: Options) -> Iterator[str]:
     """Starts a server that records, and gives its socket's address once it has finished tuning."""
-    command = [sys.executable, "-m", "sublens", "serve", "--port", "0", *_flags(options), "--record"]
+    command = [sys.executable, "-m", "sublens", "serve", "--port", "0", *flags_of(options), "--record"]
     with TemporaryDirectory() as folder, subprocess.Popen([*command, folder], stdout=subprocess.PIPE) as server:
         assert server.stdout is not None
         try:

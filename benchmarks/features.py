@@ -60,6 +60,7 @@ def _seconds(work: Callable[[], object]) -> float:
 
 def _in_python(model: LensedModel, chat: Messages, phrases: tuple[str, str], layer: int, folder: Path) -> Times:
     session = model.session()
+    model.read("Ready").tokens()  # The first table imports pandas.
     yield "read", _seconds(lambda: session.read(chat))
     turn = session.turns[0]
     yield "unspoken", _seconds(turn.unspoken)
@@ -81,7 +82,8 @@ def _at_socket(server: Served, chat: Messages, phrases: tuple[str, str], layer: 
     started = time.perf_counter()
     turn = read()
     yield "read", time.perf_counter() - started
-    ask, cell = partial(server.seconds_to_answer, turn=turn), {"pos": len(turn.frames) - 4, "layer": layer}
+    ask = partial(server.seconds_to_answer, turn=turn)
+    cell: dict[str, Any] = {"pos": len(turn.frames) - 4, "layer": layer}
     yield "why, estimates", ask("why", removals=0)
     yield "why, with removals", ask("why")
     yield "the first phrase", ask("watch", words=[phrases[0]])

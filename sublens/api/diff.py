@@ -20,9 +20,8 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 _CANDIDATES_A_SIDE = 64
-_FROM_DEPTH = (
-    0.3  # Earlier layers are noisy, and each lens in its own way, which would drown what two models differ in.
-)
+# Earlier layers are noisy, and each lens in its own way, which would drown what two models differ in.
+_FROM_DEPTH = 0.3
 _BY_SIDE = [f"{name}_{side}" for name in ("score", "p", "pos", "token", "layer") for side in "ab"]
 
 Cell = tuple[int, int]
@@ -67,7 +66,10 @@ def diff(a: Turn, b: Turn, *concepts: Any, from_depth: float = _FROM_DEPTH) -> "
     # A text's very first token has a state unlike any other, which no background was measured on.
     tokens = [pair for pair in tokens if 0 not in (a.frames[pair.a].pos, b.frames[pair.b].pos)] or tokens
     words = named or _candidates(a, b, tokens, layers)
-    sides = _Side(a, [pair.a for pair in tokens], words), _Side(b, [pair.b for pair in tokens], words)
+    sides = [
+        _Side(turn, [pair[side] for pair in tokens], [pair[side] for pair in layers], words)
+        for side, turn in enumerate((a, b))
+    ]
     measure = "score" if all(side.has_scores for side in sides) else "p"
     cells = [((pair.a, one), (pair.b, other)) for pair in tokens for one, other in layers]
     found = []
@@ -87,7 +89,7 @@ def diff(a: Turn, b: Turn, *concepts: Any, from_depth: float = _FROM_DEPTH) -> "
 class _Side:
     """Holds what one turn has on each word at each cell, after asking its model if it has one."""
 
-    def __init__(self, turn: Turn, steps: list[int], words: Sequence[str]) -> None:
+    def __init__(self, turn: Turn, steps: list[int], compared: list[int], words: Sequence[str]) -> None:
         self.turn = turn
         self.readings: dict[str, dict[Cell, dict[str, float | None]]] = defaultdict(dict)
         for step in steps:
@@ -97,9 +99,8 @@ class _Side:
                     self.readings[thought.w][step, layer] = {"score": score, "p": p}
         self._listed = {(word, cell) for word, cells in self.readings.items() for cell in cells}
         if turn.session.model and words:
-            turn.questions.watch(
-                words, {"from_pos": turn.frames[min(steps)].pos, "to_pos": turn.frames[max(steps)].pos}
-            )
+            first, last = turn.frames[min(steps)].pos, turn.frames[max(steps)].pos
+            turn.questions.watch(words, {"layers": compared, "from_pos": first, "to_pos": last})
         for (lens, layers, word), tracks in turn.recorded.tracks().items():
             for step in tracks.keys() & steps if lens == "main" else ():
                 track = tracks[step]

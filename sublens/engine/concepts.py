@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 
@@ -12,7 +13,7 @@ from sublens.engine.scheduler import Scheduler, Task
 from sublens.lens.concepts import TokenVariants, padded
 from sublens.lens.readout import Readout, Unembedding
 from sublens.protocol.concepts import is_set, members_of
-from sublens.protocol.record import Member, Spelling, Track, rounded
+from sublens.protocol.record import Member, Spelling, Track
 
 
 class Concepts:
@@ -134,20 +135,20 @@ class Watchlist:
 
     def tracks(self, readings: torch.Tensor) -> list[dict[str, Track]]:
         """Turns readings [positions, layers, concepts, 4] on the CPU into each position's `watch` field."""
+        log_p, ranks, scores, members = readings.permute(3, 0, 2, 1).double()
+        columns = ranks.long().tolist(), scores.round(decimals=3).tolist(), members.long().tolist()
         return [
             {
-                spelling.word: Track(
-                    p=list(map(probability_of, log_p)),
-                    rank=list(map(int, ranks)),
-                    score=[round(score, 3) for score in scores],
-                    member=list(map(int, members)) if spelling.members else None,
-                )
-                for spelling, (log_p, ranks, scores, members) in zip(self.spellings, position, strict=True)
+                spelling.word: Track(p=p, rank=rank, score=score, member=member if spelling.members else None)
+                for spelling, p, rank, score, member in zip(self.spellings, *position, strict=True)
             }
-            for position in readings.permute(0, 2, 3, 1).tolist()
+            for position in zip(probabilities_of(log_p), *columns, strict=True)
         ]
 
 
-def probability_of(log_p: float) -> float | None:
-    """Turns the first entry of a reading into a probability, of which a phrase has none."""
-    return None if log_p > 0 else rounded(math.exp(log_p))
+def probabilities_of(log_p: torch.Tensor) -> list[Any]:
+    """Turns the first entries of readings into nested lists of what `rounded` gives, with None for a phrase."""
+    digits = 4 - (log_p.double() / math.log(10)).floor().clamp(min=-300)
+    p = ((log_p.double().exp() * 10**digits).round() / 10**digits).numpy().astype(object)
+    p[log_p.numpy() > 0] = None
+    return p.tolist()

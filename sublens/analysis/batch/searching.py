@@ -14,7 +14,7 @@ from torch import nn
 from sublens.backends.kernel import count_at_least
 from sublens.backends.upcasting import UpcastingLinear
 from sublens.common.errors import SublensError
-from sublens.engine.concepts import Watchlist, probability_of
+from sublens.engine.concepts import Watchlist, probabilities_of
 from sublens.engine.engine import Engine
 from sublens.engine.topk import NOT_FINITE
 from sublens.model.adapter import Model
@@ -100,15 +100,10 @@ class _Cells:
     def peaks(self, positions: list[int], layers: list[int]) -> list[Peak]:
         known = self._rank[:, 0] != _UNREAD
         places = [(positions[step], layers[row]) for step, row in torch.cat(self._places, dim=1)[known].tolist()]
+        columns = self._rank[known].T.tolist(), self.scores[known].T.double().round(decimals=3).tolist()
         return [
-            peak_of(
-                (
-                    CellReading(at[0], at[1], probability_of(log_p), rank, round(score, 3))
-                    for at, log_p, rank, score in zip(places, *word, strict=True)
-                ),
-                self._engine.model.last_block,
-            )
-            for word in zip(*(part[known].T.tolist() for part in (self._log_p, self._rank, self.scores)), strict=True)
+            peak_of(map(CellReading, *zip(*places, strict=True), *word), self._engine.model.last_block)
+            for word in zip(probabilities_of(self._log_p[known].T), *columns, strict=True)
         ]
 
 
