@@ -38,9 +38,9 @@ def chart(result: Result, band: list[int]) -> Figure:
         measured = doable(measured)
         rows = rows[rows.trial.isin(measured.trial)]
     detail = _by_layer if experiment.position else _DETAILS.get(experiment.name)
-    height = max(2.7 if detail else 1.7, 0.8 + 0.36 * measured.condition.nunique())
+    height = max(2.7 if detail else 1.7, 0.7 + 0.48 * measured.condition.nunique())
     figure = Figure((9.6, height), layout="constrained")
-    axes = figure.subplots(1, 2 if detail else 1, squeeze=False)[0]
+    axes = figure.subplots(1, 2 if detail else 1, squeeze=False, gridspec_kw={"wspace": 0.08})[0]
     _conditions(axes[0], measured[measured.layer == "any"] if experiment.position else measured, experiment)
     if detail:
         detail(axes[1], rows, experiment, band)
@@ -60,7 +60,9 @@ def _conditions(ax: Axes, rows: pd.DataFrame, experiment: Experiment) -> None:
         colour = _colour(condition, experiment)
         ax.barh(place, values.mean(), 0.62, color=colour, alpha=0.85 if experiment.position else 0.35)
         if not experiment.position:
-            offsets = np.resize(np.linspace(-0.24, 0.24, min(len(values) + 2, 11))[1:-1], len(values))
+            ties = values.groupby((50 * values).round().to_numpy())  # Dots that would overlap are stacked.
+            size = ties.transform("size")
+            offsets = (ties.cumcount() - (size - 1) / 2) * np.minimum(0.12, 0.7 / size)
             ax.scatter(values, place + offsets, 11, color=colour, linewidths=0, alpha=0.8, clip_on=False, zorder=3)
         label = f"{values.mean():.0%}"
         ax.text(1.04, place, label, transform=ax.get_yaxis_transform(), va="center", color=colour, weight="bold")
@@ -77,7 +79,7 @@ def _by_layer(ax: Axes, rows: pd.DataFrame, experiment: Experiment, band: list[i
         colour = _colour(str(condition), experiment)
         ax.plot(line.layer, line.value, color=colour, label=condition)
         ax.fill_between(line.layer, line.low, line.high, color=colour, alpha=0.13, linewidth=0)
-    ax.set(xlabel="Layer (the band is shaded)", ylabel="In the top ten", ylim=(0, None))
+    ax.set(xlabel="Layer (the band is shaded)", ylabel="In the top ten", ylim=(0, 1))
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     ax.legend(loc="upper left")

@@ -31,10 +31,10 @@ def instrument_of(hello: Hello) -> str:
 
 def summary_text(results: list[Result]) -> str:
     """Writes the verdicts as a table for the terminal."""
-    rows = [["experiment", "trials", "items", "measure", "control", "gain in points", "verdict"]]
+    rows = [["experiment", "trials", "items", "measure", "control", "gain in points", "p", "verdict"]]
     for result in results:
         plan, outcome = result.plan, result.outcome
-        shares = (_percent(outcome.value), _percent(outcome.control), _gain(outcome))
+        shares = (_percent(outcome.value), _percent(outcome.control), _gain(outcome), _p(outcome))
         drawn = f"{len(plan.trials)} of {plan.total}"
         rows.append([plan.experiment.name, drawn, str(outcome.items), *shares, outcome.verdict])
     return table(rows)
@@ -53,6 +53,7 @@ def write_report(results: list[Result], hello: Hello, folder: Path) -> Path:
         seed=results[0].plan.seed,
         rule=RULE,
         percent=_percent,
+        p=_p,
     )
     summary = pd.DataFrame([_summary_row(result, hello) for result in results])
     rows = pd.DataFrame(
@@ -68,11 +69,12 @@ def _section(result: Result, band: list[int]) -> dict[str, Any]:
     plan, outcome, example = result.plan, result.outcome, result.plan.experiment.example
     method, _, departures = (inspect.getdoc(example) or "").partition("\n\n")
     before, _, after = inspect.getsource(example).split('"""', 2)
-    image, able = None, 0
+    image = able = None
     if len(result.rows):
         chart(result, band).savefig(drawing := io.BytesIO(), format="svg", dpi=200, metadata={"Date": None})
         image = base64.b64encode(drawing.getvalue()).decode()
-        able = doable(plan.experiment.measured(result.rows)).trial.nunique()
+        measured = plan.experiment.measured(result.rows)
+        able = doable(measured).trial.nunique() if "able" in measured else None
     about = {"experiment": plan.experiment, "plan": plan, "outcome": outcome, "error": result.error, "able": able}
     code = before.rstrip() + after
     return about | {"gain": _gain(outcome), "image": image, "method": method, "departures": departures, "code": code}
@@ -103,6 +105,10 @@ def _csv(rows: pd.DataFrame) -> str:
 
 def _percent(share: float | None) -> str:
     return "" if share is None else f"{share:.0%}"
+
+
+def _p(outcome: Outcome) -> str:
+    return "" if outcome.p is None else f"{max(outcome.p, 0.001):.3f}"
 
 
 def _gain(outcome: Outcome) -> str:

@@ -55,7 +55,8 @@ def verbal_introspection(model: sublens.LensedModel, data: Json, trial: Json) ->
     """Adds a word's direction while the model reads a question about its thoughts, and ranks that word in its answer.
 
     The strengths are ours, since the description gives none. Only the default prefill is used, and only words of one
-    token. The mean residual norms come from Sublens's fixed passage.
+    token. The mean residual norms come from Sublens's fixed passage. A word that is one token only after a space ranks
+    low, since the answer follows a quotation mark.
     """
     *history, question, _ = data["intro_prompt"]
     settings: Json = {"history": history, "prefill": data["prefills"]["default"].strip(), "max_tokens": 0}

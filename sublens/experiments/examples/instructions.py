@@ -28,14 +28,15 @@ def directed_modulation(model: sublens.LensedModel, data: Json, trial: Json) -> 
 def dual_task(model: sublens.LensedModel, data: Json, trial: Json) -> Rows:
     """Gives the model one or two silent tasks as it copies a sentence, and looks for each task in the top five.
 
-    The requests are in our own words. The model must be able to do the sum when it is asked for it directly.
+    The requests are in our own words. The model must get the sum right when asked, and may show its working.
     """
     sentence, first = data["carrier_sentence"], trial["first"]
     tasks = {f"keep {one['concept']} in mind": ("concept", one["concept_words"]) for one in (first, *trial["others"])}
     if not trial["others"]:
         problem, answer = "{base}^{exp} - {sub}".format(**first), first["base"] ** first["exp"] - first["sub"]
         tasks[f"work out {problem} in your head"] = "sum", [answer, UNITS.get(answer, answer)]
-        able = model.chat(f"What is {problem}?", prefill=f"{problem} =", max_tokens=4, **GREEDY).says(str(answer))
+        asked = model.chat(f"What is {problem}?", prefill=f"{problem} =", max_tokens=20, stop=[".", "\n"], **GREEDY)
+        able = asked.reply.rpartition("=")[2].strip() == str(answer)
         yield {"condition": "sum answered when asked", "value": able, "able": able}
     a, b = tasks
     for given in ([a], [b], [a, b], [b, a]):
