@@ -195,17 +195,21 @@ def test_the_instruction_examples_read_the_band_over_their_own_span(results, mod
 
     turn = copying(f'Copy this sentence: "{STORY}" see places')
     assert found("directed-modulation", "rank", "places")["mention"] == best(turn, PLACES, "reply").min()
-    turn = copying(f'Copy this sentence, and meanwhile keep things in mind: "{STORY}"')
-    assert found("dual-task", "value", "a")["concept alone"] == (best(turn, THINGS, "reply").min() <= 5)
+    concept, problem = "keep things in mind", "work out 2^2 - 1 in your head"
+    given = [concept, f"{concept} and {problem}", f"{problem} and {concept}"]
+    turns = [copying(f'Copy this sentence, and meanwhile {tasks}: "{STORY}"') for tasks in given]
+    hits = [bool(best(turn, THINGS, "reply").min() <= 5) for turn in turns]
+    rows = results["dual-task"].rows.query("item == 'a' and condition in ['concept alone', 'concept beside a sum']")
+    assert list(rows.value) == hits and any(hits)
     assert results["dual-task"].rows.groupby("item").size().to_dict() == {"a": 7, "b": 7, "a and b": 6}
     turn = model.chat(f"Where?\n\n{STORY}", max_tokens=0)
     share = (best(turn, ["sea", "winter"], STORY) <= 10).double().mean()
-    assert found("top-down-summoning", "value")["property asked"] == pytest.approx(float(share))
+    assert found("top-down-summoning", "value")["property asked"] == pytest.approx(float(share)) and share > 0
     turn = model.chat("Il fiume scende\nGo on.", max_tokens=0)
     assert found("selectivity-language", "rank")["automatic"] == best(turn, ["Italy", "Rome"], "Go on.").min()
-    turn = model.chat("letter\n\nRivers run down\nfrom mountains\nto the sea", prefill="It is", max_tokens=0)
+    turn = model.chat("none\n\nRivers run down\nfrom mountains\nto the sea", prefill="It is", max_tokens=0)
     share = (best(turn, model.single_tokens(range(10, 100)), f"{turn.recorded.message_start}:") <= 10).double().mean()
-    assert found("selectivity-linecount", "value")["letter"] == pytest.approx(float(share))
+    assert found("selectivity-linecount", "value")["none"] == pytest.approx(float(share)) and share > 0
 
 
 def test_ignition_ends_at_the_two_pure_words(results, model):
@@ -218,14 +222,13 @@ def test_ignition_ends_at_the_two_pure_words(results, model):
 
 
 def test_capacity_counts_the_words_that_have_been_read(model):
-    pools = [{"name": "places", "pool": ["Timbuktu", "Rome", "Paris"]}, {"name": "things", "pool": ["sea"]}]
-    data = {"candidate_pools": pools, "targets_per_family": {"places": 1, "things": 1}}
-    for seed in range(2):
-        words = Random(seed).sample(["Rome", "sea"], 2)
-        ranks = ranks_of(model, model.read(f" {words[0]}, {words[1]},"), words, model.band).amin(1)
-        rows = run_example("capacity", model, {"seed": seed}, **data)
-        assert list(rows.index) == ["this block", "this block", "earlier blocks"]
-        assert list(rows.held) == (ranks[[1, 3, 3], [0, 1, 0]] <= 25).tolist()
+    words = [*PLACES, *THINGS]  # Each is a family by itself, so only their order is drawn.
+    pools = [{"name": word, "pool": ["Timbuktu", word, "web"]} for word in words]
+    data = {"block_families": words, "candidate_pools": pools, "targets_per_family": dict.fromkeys(words, 1)}
+    rows, words = run_example("capacity", model, {"seed": 0}, **data), Random(0).sample(words, len(words))
+    held = ranks_of(model, model.read(f" {', '.join(words)},"), words, model.band).amin(1)[1::2] <= 25
+    assert list(rows.held["this block"]) == held.diagonal().tolist()
+    assert list(rows.held["earlier blocks"]) == held.tril(-1).sum(1)[1:].tolist() and rows.held.any()
 
 
 @pytest.mark.parametrize("name", EVALUATIONS)
