@@ -5,46 +5,31 @@ Decoding is greedy and no file is changed afterwards. web/sources/demos.js lists
 
 import sys
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 from sublens.api import Session, load
+from sublens.model.device import MEDIUM_MODEL
 from sublens.protocol.record import LensName
-from sublens.protocol.requests import Chat
 
-MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 LENSES: tuple[LensName, ...] = ("main", "logit")
 
 
-def one_turn(question: str, session: Session) -> None:
-    session.chat(question, temperature=0, seed=0)
-
-
 def first_look(session: Session) -> None:
-    """Records the demo that a visitor sees first, in which every view has something to show."""
+    """Records the demo that a visitor sees first. Its first word already brings up one that is never said."""
+    watch = ["Christmas", "Hamlet", "Paris"]
     for question in (
+        "Santa brings presents in which month?",
+        "Who wrote the play about the Prince of Denmark?",
         "What language is spoken where the Eiffel Tower stands?",
-        "Is the animal that spins webs an insect?",
     ):
-        turn = session.chat(question, temperature=0, seed=0, grid=True, watch=["Paris", "spiders"])
-        turn.grid(lens="logit")
-        turn.watch(lens="logit")
-    session.add_terrain()
+        turn = session.chat(f"{question} Answer with one word.", temperature=0, seed=0, grid=True, watch=watch)
+        turn.why()
 
 
-def asking(session: Session) -> None:
-    """Records two raw prompts on one branch, with all that the grid, the paths and the terrain can show."""
-    parent = None
-    for prompt, words, length in (("The capital of France is", ["Paris", "London"], 2), ("12 + 5 =", ["1", "7"], 3)):
-        request = Chat(prompt=prompt, max_tokens=length, temperature=0, seed=0, grid=True, watch=words, parent=parent)
-        turn = session.run(request)
-        parent = turn.recorded.user.turn
-        for lens in LENSES:
-            turn.watch(words, lens=lens, layers="all")
-            turn.grid(lens=lens, layers="all")
-            for vocabulary in ("english", "words", "tokens"):
-                turn.grid(lens=lens, vocabulary=vocabulary)
-    session.add_terrain()
+def explaining(session: Session) -> None:
+    """Records why the model gave an answer that it reaches by way of a city that the prompt never names."""
+    question = "What language is spoken in the city with the Kremlin? Answer with one word."
+    session.chat(question, temperature=0, seed=0, grid=True, watch=["Moscow"]).why()
 
 
 def swapping(session: Session) -> None:
@@ -56,17 +41,22 @@ def swapping(session: Session) -> None:
     edited.sweep("Rome")
 
 
-DEMOS: dict[str, Callable[[Session], None]] = {
-    "unsaid": first_look,
-    "rome": partial(one_turn, "What currency do people use in the city with the Colosseum?"),
-    "hamlet": partial(one_turn, "Who wrote the play about the Prince of Denmark?"),
-    "ask": asking,
-    "swap": swapping,
-}
+def asking(session: Session) -> None:
+    """Records a phrase and its foil, with what the grid, the paths and the terrain show of them under two lenses."""
+    prompt = "Fact: The kiwi bird lives in a country whose capital is"
+    turn = session.read(prompt, max_tokens=2, temperature=0, seed=0, grid=True, watch=["New Zealand", "South Africa"])
+    for lens in LENSES:
+        turn.watch(lens=lens)
+        turn.watch(lens=lens, layers="all")
+        turn.grid(lens=lens)
+        turn.grid(lens=lens, layers="all")
+    session.add_terrain()
+
+
+DEMOS: dict[str, Callable[[Session], None]] = {"unsaid": first_look, "why": explaining, "swap": swapping, "ask": asking}
 
 if __name__ == "__main__":
-    model = load(MODEL, compile=True)
-    model.engine.runner.compiler.poll(wait=True)  # The recordings should carry the speeds of a warm server.
+    model = load(MEDIUM_MODEL, compile=False)
     for name in sys.argv[1:] or DEMOS:
         session = model.session()
         DEMOS[name](session)

@@ -105,7 +105,7 @@ def test_an_address_is_the_whole_view(new_page, site):
     expect(other.locator("#sweep-map")).to_be_visible()
 
     page.evaluate("history.go(-4)")
-    expect(page.locator("#recording b")).to_have_text("Paris and spiders, never said")
+    expect(page.locator("#recording b")).to_have_text("Christmas, Hamlet and Paris, never said")
     expect_frame(page, 33)
 
 

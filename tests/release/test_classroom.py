@@ -59,7 +59,7 @@ def test_a_page_that_has_lost_its_cookie_says_why_it_cannot_connect(server, new_
 
 
 def test_a_replay_is_shared_under_a_token_from_the_environment(new_page):
-    command = [sys.executable, "-m", "sublens", "replay", "demo/rome.json", "--host", "0.0.0.0", "--frame", "5"]
+    command = [sys.executable, "-m", "sublens", "replay", "demo/why.json", "--host", "0.0.0.0", "--frame", "5"]
     environment = os.environ | {"SUBLENS_TOKEN": "period-three"}
     with subprocess.Popen([*command, "--no-browser"], cwd=ROOT, env=environment, stdout=subprocess.PIPE) as replay:
         try:

@@ -29,7 +29,7 @@ def web():
     return TestClient(create_app(worker, "0.0.0.0", TOKEN), base_url="http://teacher.local:8765")
 
 
-@pytest.mark.parametrize("path", ["/", "/demo/rome.json", "/healthz/../demo/rome.json", "/nothing", "/v1/models"])
+@pytest.mark.parametrize("path", ["/", "/demo/why.json", "/healthz/../demo/why.json", "/nothing", "/v1/models"])
 @pytest.mark.parametrize(
     ("offer", "words"),
     [
@@ -50,7 +50,7 @@ def test_without_the_token_there_are_only_plain_words(web, path, offer, words):
 @pytest.mark.parametrize("offer", [{"params": {"token": TOKEN}}, {"headers": BEARER}])
 def test_a_script_needs_no_cookie_and_no_redirect(web, offer):
     assert web.get("/", **offer, follow_redirects=False).status_code == 200
-    assert web.get("/demo/rome.json", **offer).json()[0]["type"] == "hello"
+    assert web.get("/demo/why.json", **offer).json()[0]["type"] == "hello"
     with web.websocket_connect("/ws", **offer) as connection:
         assert connection.receive_json()["type"] == "status"
 
@@ -61,8 +61,8 @@ def test_the_form_keeps_the_rest_of_the_address(web):
 
 
 def test_a_browser_trades_the_token_for_a_cookie_and_keeps_the_rest_of_its_address(web):
-    response = web.get("/", params={"token": TOKEN, "replay": "demo/rome.json"}, headers=BROWSER)
-    assert (response.status_code, str(response.url)) == (200, "http://teacher.local:8765/?replay=demo/rome.json")
+    response = web.get("/", params={"token": TOKEN, "replay": "demo/why.json"}, headers=BROWSER)
+    assert (response.status_code, str(response.url)) == (200, "http://teacher.local:8765/?replay=demo/why.json")
     cookie = response.history[0].headers["set-cookie"]
     assert "HttpOnly" in cookie and "s3cret" not in cookie + response.text
     assert web.get("/").status_code == 200
