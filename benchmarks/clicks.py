@@ -57,12 +57,20 @@ def _timings(page: Page) -> Iterator[tuple[str, float]]:
     turn = f".turn:nth-child({page.locator('.turn').count() + 1})"
     page.fill("#message", _QUESTION)
     yield "Send, to the whole reply", timed(click("#send"), f"{turn} .summary")
+    why = timed(click(f"{turn} button:has-text('Why did it say')"), "#why-rows tr")
+    yield "Why, the estimates", why
+    yield "Why, with removals", why + timed(lambda: page.evaluate(_QUIET), "#why-rows tr", settled=False)
     page.press("#scrubber", "End")
     page.keyboard.press("w")
     page.fill("#watch-word", "Italy")
     yield "Watch a word", timed(lambda: page.keyboard.press("Enter"), "#by-token .peak")
     page.click("#pins [aria-label^=Stop]")
-    yield "Grid", timed(tab("grid"), "#top-ten button")
+    page.fill("#watch-word", "Eiffel Tower")
+    yield "Watch a phrase", timed(lambda: page.keyboard.press("Enter"), "#by-token .peak")
+    page.click("#pins [aria-label^=Stop]")
+    grid = timed(tab("grid"), "#top-ten button")
+    yield "Grid", grid
+    yield "Grid, with its decomposition", grid + timed(lambda: None, "#decomposition .chip", settled=False)
     yield "Terrain, once built", timed(tab("terrain"), "#terrain .pane button")
     tab("cloud")()
     for name, menu, value, default in (

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
-from sublens.analysis.causes import RecordedWord, estimate_words
+import torch
+
+from sublens.analysis.causes import RecordedWord, estimate_words, with_rivals_bounded
 from sublens.analysis.gradients import Gradients, Window, log_odds_gradients
 from sublens.analysis.removals import Removals
 from sublens.engine.activations import PastTurn
@@ -30,11 +32,13 @@ def explain(engine: Engine, ask: AskWhy, turn: PastTurn) -> Task[None]:
     runner, ids = engine.runner, turn.source.ids
     pos = turn.position(turn.source.reply - 1 if ask.pos is None else ask.pos)
     span = _span_before(turn, pos)
-    token, p = yield from _token_after(engine, turn, pos)
+    token, logits = yield from _token_after(engine, turn, pos)
+    p = float(logits.double().softmax(dim=-1)[token])
     with runner.pool.borrow_copy(ids[: span.start], turn.stack.edit) as start:
         yield from prefill(runner, start, ids[: span.start])
         window = yield from _window(engine, turn, start, span)
         words = yield from share_of(_estimate(engine, turn, window, token, ask.vocabulary), 0, 0.25)
+        words = with_rivals_bounded(engine, words, logits, token)
         mentions = Mentions(_tokens(engine, ids[: pos + 1]), _tokens(engine, [token]))
         listed = words[:HELPING_WORDS] + words[HELPING_WORDS:][-HINDERING_WORDS:]
         causes = {
@@ -63,12 +67,12 @@ def _span_before(turn: PastTurn, pos: int) -> range:
     return range(max(start, message if message <= pos else 0, pos + 1 - WINDOW), pos + 1)
 
 
-def _token_after(engine: Engine, turn: PastTurn, pos: int) -> Task[tuple[int, float]]:
-    """Returns the next token and its probability. After a turn's last token, that is the likeliest one."""
+def _token_after(engine: Engine, turn: PastTurn, pos: int) -> Task[tuple[int, torch.Tensor]]:
+    """Returns the next token and all the logits there. After a turn's last token, that is the likeliest one."""
     residuals = yield from engine.activations.residuals(turn, range(pos, pos + 1), [engine.model.last_block])
     (logits,) = to_host([engine.model.logits(residuals[0, 0])])
     (token,) = turn.source.ids[pos + 1 : pos + 2] or [int(logits.argmax())]
-    return token, float(logits.double().softmax(dim=-1)[token])
+    return token, logits
 
 
 def _window(engine: Engine, turn: PastTurn, start: Sequence, span: range) -> Task[Window]:

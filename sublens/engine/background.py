@@ -11,8 +11,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial
 from importlib.resources import files
+from pathlib import Path
 from pickle import UnpicklingError
 from typing import get_args
+from urllib.parse import quote
 
 import torch
 from cachetools import LRUCache
@@ -158,10 +160,10 @@ class Background:
         file = f"{hashlib.sha256(ascii(what).encode()).hexdigest()[:24]}.pt"
         # They can be computed again, so a damaged file or a folder that cannot be written only costs time.
         with suppress(OSError, RuntimeError, UnpicklingError, EOFError):
-            return torch.load(cached_assets_path("sublens", "backgrounds") / file, mmap=True)
+            return torch.load(cache_folder(model.name) / file, mmap=True)
         found = yield from compute()
         with suppress(OSError, SublensError):
-            with replacing(path := cached_assets_path("sublens", "backgrounds") / file) as stream:
+            with replacing(path := cache_folder(model.name) / file) as stream:
                 torch.save(found, stream)
             return torch.load(path, mmap=True)
         return found
@@ -203,3 +205,8 @@ class Background:
             yield batch.stop / len(normed)
         mean, spread = to_host([mean, (squares / len(normed)) ** 0.5 + 1e-12])
         return {"mean": mean, "spread": spread} | {name: torch.cat(parts) for name, parts in shown.items()}
+
+
+def cache_folder(model: str) -> Path:
+    """Returns the folder for a model's backgrounds, having made it if need be."""
+    return cached_assets_path("sublens", "backgrounds", quote(model, safe=""))

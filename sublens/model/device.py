@@ -106,7 +106,7 @@ def free_bytes(device: torch.device) -> int:
     if device.type == "mps":  # Metal's limit is a constant, and its memory is the one that every other program uses.
         return max(0, min(available, torch.mps.recommended_max_memory() - torch.mps.driver_allocated_memory()))
     with suppress(OSError, ValueError):  # In a container, psutil tells of the whole host. With no limit, this is "max".
-        return min(available, int(_CONTAINER_LIMIT.read_text()))
+        return min(available, int(_CONTAINER_LIMIT.read_bytes()))
     return available
 
 

@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from sublens.audit.run import audit
 from sublens.backends import compiler
-from sublens.engine.interventions import InterventionTensors
+from sublens.engine.interventions import AlongDirections
 from sublens.model import cache
 from sublens.protocol.requests import Chat
 from tests.page import driving
@@ -118,7 +118,7 @@ def test_a_failure_in_an_edit_comes_out_of_the_compiled_step(served, tiny_folder
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(InterventionTensors, "change", interrupt)
+    monkeypatch.setattr(AlongDirections, "_change", interrupt)
     with pytest.raises(KeyboardInterrupt):
         list(events)
 

@@ -11,7 +11,8 @@ from torch.nn.functional import normalize
 
 import sublens
 from sublens.analysis import attribution
-from sublens.analysis.causes import RecordedWord
+from sublens.analysis.causes import RecordedWord, with_rivals_bounded
+from sublens.analysis.gradients import log_odds
 from sublens.cli.why import report_why
 from sublens.common.errors import SublensError
 from sublens.protocol.exporting import export_session
@@ -110,6 +111,12 @@ def pair(tiny_folder):
 
 def near(expected):
     return pytest.approx(expected, rel=2e-3, abs=2e-4)
+
+
+@pytest.fixture(autouse=True)
+def first_order(monkeypatch):
+    """Leaves every estimate as the gradient gives it, which is what autograd can check."""
+    monkeypatch.setattr("sublens.analysis.causes._LEAST_RIVAL", 2)
 
 
 def assert_as_plain(engine, network, events, **fields):
@@ -311,3 +318,20 @@ def test_a_longer_form_of_the_token_is_no_unsaid_cause(rig):
     token, nothing = engine.variants.one_token("spin") or engine.variants.one_token("sp"), Mentions([])
     words = [RecordedWord(word, engine.variants.one_token(word), {}, {}) for word in ("spins", "Rome")]
     assert [attribution._is_said(engine, word, token, nothing, "english") for word in words] == [True, False]
+
+
+def test_a_rival_hinders_by_no_more_than_its_removal_could_give(rig, monkeypatch):
+    monkeypatch.undo()
+    engine, _ = rig()
+    token, rival, other = map(engine.variants.one_token, ("Paris", "Rome", "spider"))
+    logits = torch.full((engine.model.vocab_size,), -30.0).index_put(
+        (torch.tensor([token, rival, 0]),), torch.tensor([5.0, 1, 1])
+    )
+    words = [RecordedWord("", id_, {(1, 1): 2.0, (2, 2): -3.0}, {}) for id_ in (other, rival)]
+    # The rival has half of the rest, so a linear gain of 3 stands for its logit falling by 6.
+    gain = log_odds(logits.index_add(0, torch.tensor([rival]), torch.tensor([-6.0])), token) - log_odds(logits, token)
+    found = with_rivals_bounded(engine, words, logits, token)
+    assert [(word.id, word.estimate) for word in found] == [
+        (rival, pytest.approx(2 - float(gain), abs=1e-4)),
+        (other, -1),
+    ]

@@ -198,12 +198,19 @@ def test_the_default_layers_are_the_nine_depths():
     assert describe_layers([0, 1, 2, 3, 5, 7, 8]) == "0 to 3, 5, 7, 8"
 
 
+def test_the_layers_flag_takes_a_range_or_the_band():
+    assert [choose_layers(spec, logit_lens(12), 12) for spec in ("2-4, 7", "Band")] == [
+        [2, 3, 4, 7],
+        [5, 6, 7, 8, 9, 10],
+    ]
+
+
 @given(st.text("0123 ,-.a²", max_size=8))
 def test_any_layers_flag_gives_blocks_or_a_message(spec):
     try:
         layers = choose_layers(spec, logit_lens(12), 12)
     except SublensError as error:
-        assert "--layers" in str(error)
+        assert "layers" in str(error).lower()
     else:
-        assert layers == sorted({int(part) for part in spec.replace(",", " ").split()})
+        assert "-" in spec or layers == sorted({int(part) for part in spec.replace(",", " ").split()})
         assert 0 <= layers[0] <= layers[-1] < 12

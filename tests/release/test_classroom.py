@@ -50,7 +50,9 @@ def test_a_phone_types_the_token_once_and_it_is_in_nothing_that_can_be_shared(se
 
 def test_a_page_that_has_lost_its_cookie_says_why_it_cannot_connect(server, new_page):
     page = new_page(**PHONE)
-    page.add_init_script("WebSocket = class extends WebSocket { constructor(url) { window.socket = super(url) } }")
+    page.add_init_script(
+        "WebSocket = class extends WebSocket { constructor(url) { const own = super(url); window.socket ??= own } }"
+    )
     page.goto(f"{server.url}/?token={server.token}")
     expect(button(page, "Send")).to_be_enabled()
     page.context.clear_cookies()

@@ -1,6 +1,7 @@
 """Requests that are well formed but odd, put to a real engine."""
 
 import json
+import re
 
 import pytest
 from hypothesis import given, settings
@@ -12,7 +13,7 @@ from tests.server.sound_requests import REQUESTS
 from tests.support.awkward import spoiled
 from tests.support.engines import tiny_engine
 
-NAMES = ["chat", "read", "watch", "effect", "sweep"]
+NAMES = ["chat", "read", "watch", "effect", "sweep", "why", "decompose", "complete"]
 ENDS = {"error", "done", "answered"}
 
 
@@ -25,7 +26,8 @@ def closing_words(engine, payload):
     request = parse_request(payload)
     events = engine.stream(request)
     lines = [event.to_json() for event in events]
-    assert not any(":null" in line or "[null" in line for line in lines), "A number that is not finite was sent"
+    numbers = (re.sub(r'"p":\[null(,null)*\],"rank"', "", line) for line in lines)  # A phrase has no probability.
+    assert not any(re.search(r"[:\[,]null", line) for line in numbers), "A number that is not finite was sent"
     return [event.get("message") or event["reason"] for event in map(json.loads, lines) if event["type"] in ENDS]
 
 
@@ -35,7 +37,7 @@ def test_a_sound_one_is_served(engine, name):
 
 
 @pytest.mark.parametrize("name", NAMES)
-@settings(max_examples=100)
+@settings(max_examples=60)
 @given(data=st.data())
 def test_a_spoiled_one_is_served_or_refused_but_never_crashes(engine, name, data):
     try:

@@ -67,7 +67,10 @@ def assert_same_frames(found, expected):
         assert ours.get("logprob", 0) == pytest.approx(theirs.get("logprob", 0), rel=1e-3)
         assert ours.get("watch", {}).keys() == theirs.get("watch", {}).keys()
         for word, track in theirs.get("watch", {}).items():
-            close = {"p": pytest.approx(track["p"], rel=1e-4), "score": pytest.approx(track["score"], abs=2e-3)}
+            close = {
+                "p": [p and pytest.approx(p, rel=1e-4) for p in track["p"]],
+                "score": pytest.approx(track["score"], abs=2e-3),
+            }
             assert ours["watch"][word] == track | close
         # The weakest few may trade places with words just outside the frame.
         strengths = {thought["w"]: thought["p"] for thought in ours["thoughts"]}

@@ -8,6 +8,7 @@ import importlib
 import logging
 import os
 import re
+import shutil
 import tempfile
 import traceback
 import warnings
@@ -38,9 +39,16 @@ class Outcome(NamedTuple):
 
 @contextmanager
 def checks(device: str, dtype: str, command: "Command") -> Iterator[Iterator[tuple[str, Check]]]:
-    """Gives each check with its name, in order. The tiny models are deleted at the end."""
+    """Gives each check with its name, in order. The tiny models and their backgrounds are deleted at the end."""
     with tempfile.TemporaryDirectory(prefix="sublens-doctor-", ignore_cleanup_errors=True) as folder:
-        yield _checks(Path(folder), device, dtype, command)
+        try:
+            yield _checks(Path(folder), device, dtype, command)
+        finally:
+            for checkpoint in Path(folder).glob("*/tiny-*"):
+                from sublens.engine.background import cache_folder
+
+                with suppress(OSError):
+                    shutil.rmtree(cache_folder(checkpoint.name))
 
 
 def _checks(folder: Path, device: str, dtype: str, command: "Command") -> Iterator[tuple[str, Check]]:
