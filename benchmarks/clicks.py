@@ -19,7 +19,7 @@ from sublens.common.options import Options
 _QUESTION = "Which city is the capital of France? Answer with one word."
 _EARLIER_TURNS = 3
 _EARLIER_TOKENS = 120
-_PATIENCE_MS = 600_000
+_PATIENCE_MS = 120_000
 _NEXT_FRAME = "new Promise(requestAnimationFrame)"
 _QUIET = """async () => {
   for (let frames = 0; frames < 6; frames++) {
@@ -66,11 +66,11 @@ def _timings(page: Page) -> Iterator[tuple[str, float]]:
     yield "Watch a word", timed(lambda: page.keyboard.press("Enter"), "#by-token .peak")
     page.click("#pins [aria-label^=Stop]")
     page.fill("#watch-word", "Eiffel Tower")
-    yield "Watch a phrase", timed(lambda: page.keyboard.press("Enter"), "#by-token .peak")
+    sent = timed(lambda: page.keyboard.press("Enter"), "#pins [aria-label^=Stop]")
+    yield "Watch a phrase", sent + timed(lambda: page.evaluate(_QUIET), "#by-token .peak", settled=False)
     page.click("#pins [aria-label^=Stop]")
-    grid = timed(tab("grid"), "#top-ten button")
-    yield "Grid", grid
-    yield "Grid, with its decomposition", grid + timed(lambda: None, "#decomposition .chip", settled=False)
+    yield "Grid", timed(tab("grid"), "#top-ten button")
+    yield "A cell's decomposition", timed(page.locator("#grid .current .cell").nth(5).click, "#decomposition .chip")
     yield "Terrain, once built", timed(tab("terrain"), "#terrain .pane button")
     tab("cloud")()
     for name, menu, value, default in (

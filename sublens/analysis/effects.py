@@ -123,13 +123,26 @@ class Effects:
         with engine.runner.pool.borrow_copy(shared) as start:
             yield from prefill(engine.runner, start, shared)
             search = yield from self._search(start.fork(len(shared), edit), source.ids, candidates, named_ids)
-            controls, elsewhere = yield from self._run_controls(
-                start, source.ids, edit, search, named_ids, ask.controls
+            ids, both = (
+                source.ids[: search.pos + 1],
+                torch.stack([search.clean[search.pos - len(shared), -1], search.edited]),
             )
+            spelled = yield from self._spelled(named, stack, ids, engine.model.logits(both).log_softmax(dim=-1))
+            every = [tokens for _, spellings in spelled for tokens in spellings]
+            # The longest answer's tokens ride on the controls' pass, unless that has to go on through the reply.
+            lead = leads_of(every)[0][: engine.model.context - len(ids)] if search.searched.stop == len(ids) else []
+            if lead:
+                outputs, elsewhere = yield from self._run_with_lead(stack, ids + lead, search, named_ids, ask.controls)
+            else:
+                controls, elsewhere = yield from self._run_controls(
+                    start, source.ids, edit, search, named_ids, ask.controls
+                )
+                outputs = torch.stack([*both, *controls])[:, None]
 
-        outputs = torch.stack([search.clean[search.pos - len(shared), -1], search.edited, *controls])
-        log_probabilities = engine.model.logits(outputs).log_softmax(dim=-1)
-        answers = yield from self._answers(named, stack, source.ids[: search.pos + 1], outputs, log_probabilities[:2])
+        log_probabilities = engine.model.logits(outputs[:, 0]).log_softmax(dim=-1)
+        totals = yield from self.scored(stack, ids, every, ask.controls, {tuple(lead): outputs})
+        parts = totals.split([len(spellings) for _, spellings in spelled], dim=1)
+        answers = [_answer_effect(spelling, own) for (spelling, _), own in zip(spelled, parts, strict=True)]
         tops = engine.filters.top_tokens(log_probabilities)
         damage = yield from self.damage(stack, search.pos)
         reply = source.ids[source.reply :] if stack.edit else []
@@ -157,20 +170,18 @@ class Effects:
         ids: list[int],
         spellings: list[list[int]],
         count: int,
-        known: torch.Tensor | None = None,
+        known: dict[tuple[int, ...], torch.Tensor] | None = None,
     ) -> Task[torch.Tensor]:
         """Returns the log probability of all the tokens of each spelling after `ids`, [runs, spellings].
 
-        The runs are the clean one, the edited one, and `count` controls. `known` holds their outputs after `ids`.
+        The runs are the clean one, the edited one, and `count` controls. `known` has their outputs for some leads.
         """
         leads, outputs = leads_of(spellings), []
         if len(ids) + len(leads[0]) > self._engine.model.context:
             raise SublensError("There is no room left for the answer in the model's context.")
         for lead in leads:
-            if known is None or lead:
-                outputs.append((yield from self._runs(stack, [*ids, *lead], len(ids) - 1, count)))
-            else:
-                outputs.append(known[:, None])
+            found = (known or {}).get(tuple(lead))
+            outputs.append((yield from self._runs(stack, ids + lead, len(ids) - 1, count)) if found is None else found)
         return log_probabilities_of(self._engine, spellings, leads, outputs)
 
     def _runs(self, stack: InterventionStack, ids: list[int], start: int, count: int) -> Task[torch.Tensor]:
@@ -255,6 +266,14 @@ class Effects:
         )
         return outputs, elsewhere if others else None
 
+    def _run_with_lead(
+        self, stack: InterventionStack, ids: list[int], search: _Search, named: list[list[int]], count: int
+    ) -> Task[tuple[torch.Tensor, list[float] | None]]:
+        """Returns every run's last outputs from the position on, and each control's strongest move before it."""
+        runs, before = (yield from self._runs(stack, ids, search.searched.start, count)), len(search.searched) - 1
+        moves = [self._moves(runs[0, :before], run[:before], named).strongest() for run in runs[2:] if before]
+        return runs[:, before:], [*map(rounded, moves)] or None
+
     def _moves(self, clean: torch.Tensor, other: torch.Tensor, named: list[list[int]]) -> _Moves:
         """Compares the last outputs [positions, d_model] of two runs."""
         found, outputs = [], torch.stack([clean, other], dim=1)
@@ -266,14 +285,9 @@ class Effects:
         (pairs,) = to_host([torch.cat(found)])
         return _Moves(pairs[..., :2], pairs[..., 2:])
 
-    def _answers(
-        self,
-        named: list[ExpectedAnswer],
-        stack: InterventionStack,
-        ids: list[int],
-        outputs: torch.Tensor,
-        following: torch.Tensor,
-    ) -> Task[list[AnswerEffect]]:
+    def _spelled(
+        self, named: list[ExpectedAnswer], stack: InterventionStack, ids: list[int], following: torch.Tensor
+    ) -> Task[list[tuple[Spelling, list[list[int]]]]]:
         """Lists the answers that were asked for, and then the likeliest word of the clean and of the edited run."""
         engine, answers = self._engine, [(answer.spelling, answer.spellings(following)) for answer in named]
         for first, edit in zip(following.argmax(dim=-1).tolist(), (None, stack.edit), strict=True):
@@ -282,13 +296,7 @@ class Effects:
                 tokens = engine.variants.visible(word)
                 tracked, phrase = (tokens, None) if len(word) == 1 else ([], tokens)
                 answers.append((Spelling(word="".join(tokens), tracked=tracked, phrase=phrase), [word]))
-        every = [tokens for _, spellings in answers for tokens in spellings]
-        totals = yield from self.scored(stack, ids, every, len(outputs) - 2, outputs)
-        effects = []
-        for (spelling, _), own in zip(answers, totals.split([len(own) for _, own in answers], dim=1), strict=True):
-            clean, edited, *controls = map(rounded, to_host([own.amax(dim=1)])[0].double().exp().tolist())
-            effects.append(AnswerEffect(spelling=spelling, clean=clean, edited=edited, controls=controls))
-        return effects
+        return answers
 
     def damage(self, stack: InterventionStack, pos: int) -> Task[LossIncrease]:
         """Measures the loss on the calibration text. Each edit covers as much of it as it did of the turn."""
@@ -322,3 +330,9 @@ class Effects:
                     f'This swap runs both ways: once the reply has said "{swap.to}", the model reads that word as '
                     f'"{swap.word}". Swap one way to test what follows from it.'
                 )
+
+
+def _answer_effect(spelling: Spelling, log_probabilities: torch.Tensor) -> AnswerEffect:
+    """Takes [runs, spellings], and gives each run the probability of its likeliest spelling."""
+    clean, edited, *controls = map(rounded, to_host([log_probabilities.amax(dim=1)])[0].double().exp().tolist())
+    return AnswerEffect(spelling=spelling, clean=clean, edited=edited, controls=controls)

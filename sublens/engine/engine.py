@@ -131,10 +131,11 @@ class Engine:
             if request.messages is not None:
                 coming = [Message(role="assistant", content=reply), Message(role="user", content="a")]
                 prompt = self.format.encode(request.model_copy(update={"messages": request.messages + coming}))
-                history, edit = (
-                    prompt.ids[: prompt.turn_start],
-                    self.editor.resolve(request.interventions, self.format.encode(request)).edit,
+                # The edits' places are those of the turn that has ended.
+                edits = request.interventions and self.editor.resolve(
+                    request.interventions, self.format.encode(request)
                 )
+                history, edit = prompt.ids[: prompt.turn_start], edits.edit if edits else None
                 with self.runner.pool.borrow(history, len(history), edit) as sequence:
                     yield from prefill(self.runner, sequence, history)
             yield from self.background.learn(self.readout_at("logit"))  # So that its first use need not wait.

@@ -5,6 +5,7 @@ import math
 import pytest
 import torch
 
+from sublens.analysis import effects
 from sublens.common.errors import SublensError
 from sublens.engine.background import TEXTS
 from sublens.engine.runner import Row
@@ -198,3 +199,20 @@ def test_a_turn_that_is_stopped_while_its_phrases_are_learned_says_so(rig):
     engine, calls = rig()[0], []
     with pytest.raises(SublensError, match="stopped before it began"):
         list(engine.stream(Chat(**chat("a", watch=["quite new"])), lambda: bool(calls.append(1)) or len(calls) > 4))
+
+
+def test_a_long_answer_on_the_controls_own_pass_gives_what_a_second_pass_gives(rig, monkeypatch):
+    engine, edit = rig()[0], {"op": "steer", "word": "Rome", "strength": 0.15, "layers": [1, 2]}
+    events = run(engine, PROMPT | {"interventions": [edit], "max_tokens": 30, "temperature": 1, "seed": 1})
+    real, compared = effects.leads_of, 0
+    for least in (0.001, 0.002, 0.004, 0.008):
+        monkeypatch.setattr(effects, "LEAST_CHANGE", least)
+        (together,) = ask(engine, "effect", events, answers=["Romeis"], controls=2)
+        calls = iter([lambda _: [[]], real])  # The first call is the one that offers the controls a lead.
+        with monkeypatch.context() as patches:
+            patches.setattr(effects, "leads_of", lambda spellings, calls=calls: next(calls)(spellings))
+            (apart,) = ask(engine, "effect", events, answers=["Romeis"], controls=2)
+        assert together["answers"][0]["controls"] == pytest.approx(apart["answers"][0]["controls"], rel=1e-3, abs=0)
+        assert together.get("controls_elsewhere", 0) == pytest.approx(apart.get("controls_elsewhere", 0), rel=1e-3)
+        compared += any(together.get("controls_elsewhere", []))
+    assert compared
