@@ -203,10 +203,10 @@ def test_a_turn_that_is_stopped_while_its_phrases_are_learned_says_so(rig):
 
 def test_a_long_answer_on_the_controls_own_pass_gives_what_a_second_pass_gives(rig, monkeypatch):
     engine, edit = rig()[0], {"op": "steer", "word": "Rome", "strength": 0.15, "layers": [1, 2]}
-    events = run(engine, PROMPT | {"interventions": [edit], "max_tokens": 30, "temperature": 1, "seed": 1})
+    monkeypatch.setattr(effects, "LEAST_CHANGE", 0.001)
     real, compared = effects.leads_of, 0
-    for least in (0.001, 0.002, 0.004, 0.008):
-        monkeypatch.setattr(effects, "LEAST_CHANGE", least)
+    for prompt in ("Rivers run", "A user asks", "She doesn't", "Water is", "Numbers like", "The spider"):
+        events = run(engine, {"prompt": prompt, "interventions": [edit], "max_tokens": 20, "temperature": 1, "seed": 1})
         (together,) = ask(engine, "effect", events, answers=["Romeis"], controls=2)
         calls = iter([lambda _: [[]], real])  # The first call is the one that offers the controls a lead.
         with monkeypatch.context() as patches:
