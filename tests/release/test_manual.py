@@ -78,7 +78,8 @@ def run_command(name, *arguments):
 def test_every_flag_that_is_named_exists_and_every_flag_has_help():
     parameters = [parameter for command in COMMANDS.values() for parameter in command.params]
     flags = {flag for parameter in parameters for flag in (*parameter.opts, *parameter.secondary_opts)}
-    ours = (line for text in TEXTS.values() for line in text.splitlines() if not re.search("benchmarks|pip ", line))
+    pages = (text for name, text in TEXTS.items() if name != "measurements.md")  # That one has the benchmarks' flags.
+    ours = (line for text in pages for line in text.splitlines() if "pip " not in line)
     assert {flag for line in ours for flag in re.findall(r"--[a-z][a-z-]+", line)} - flags <= {
         "--help",
         "--nproc-per-node",
