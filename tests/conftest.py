@@ -38,9 +38,13 @@ def tiny_folder(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny_model(tiny_folder):
     """`tiny_model(family)` is that checkpoint, loaded as the product loads it."""
+    import torch
+
     from sublens.model.loading import load_model
 
-    return cache(lambda family="llama": load_model(str(tiny_folder(family)), device="cpu"))
+    # The first test to ask may be in inference mode, and a later one may need gradients.
+    load = torch.inference_mode(False)(load_model)
+    return cache(lambda family="llama": load(str(tiny_folder(family)), device="cpu"))
 
 
 @pytest.fixture(scope="session")

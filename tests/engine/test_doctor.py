@@ -51,7 +51,8 @@ def test_it_passes_here_and_leaves_nothing_behind(doctor):
     assert outcomes.keys() >= {*FEATURES, "server", "memory", "model cache", "lens cache", "C++ compiler"}
     assert f"torch=={torch.__version__}" in printed
     assert "-Instruct, because there is no accelerator in use" in printed
-    assert cached_files() == files
+    # Other tests use the doctor's own tiny models, whose backgrounds it clears away.
+    assert cached_files() == {path for path in files if path.parent.name not in ("tiny-Llama", "tiny-Qwen3.5")}
     assert set(psutil.Process().children()) <= set(children)
 
 
