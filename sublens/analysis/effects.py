@@ -294,8 +294,10 @@ class Effects:
             word = yield from whole_word(engine, ids, edit, first)
             if not any(known[: len(word)] == word for _, spellings in answers for known in spellings):
                 tokens = engine.variants.visible(word)
-                tracked, phrase = (tokens, None) if len(word) == 1 else ([], tokens)
-                answers.append((Spelling(word="".join(tokens), tracked=tracked, phrase=phrase), [word]))
+                # A sweep is asked by this name, and marks such as ␣ stand for white space only in a single token.
+                text = b"".join(map(engine.vocabulary.bytes_of, word)).decode(errors="ignore").strip()
+                name, tracked, phrase = (tokens[0], tokens, None) if len(word) == 1 else (text, [], tokens)
+                answers.append((Spelling(word=name, tracked=tracked, phrase=phrase), [word]))
         return answers
 
     def damage(self, stack: InterventionStack, pos: int) -> Task[LossIncrease]:

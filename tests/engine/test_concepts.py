@@ -12,6 +12,7 @@ from sublens.engine.runner import Row
 from sublens.engine.sequence import Sequence
 from sublens.protocol.requests import Chat
 from tests.support.engines import tiny_engine
+from tests.support.tiny import TEXT
 from tests.support.turns import ask, chat, frames, run, source_of
 
 PROMPT = {"prompt": "The capital of France is Paris, while", "max_tokens": 0}
@@ -172,7 +173,15 @@ def test_an_answer_of_several_tokens_is_scored_whole(family, rig):
 def test_the_likeliest_answer_is_followed_to_the_end_of_its_word(rig, monkeypatch):
     monkeypatch.setattr("sublens.analysis.answers._SURE", 0)  # A random model is sure of nothing.
     engine, found = rig()[0], []
-    for prompt in ("The capital of", "Rivers run", "Numbers like", "A user asks", "She doesn't", "Water is"):
+    for prompt in (
+        "The capital of",
+        "Rivers run",
+        "Numbers like",
+        "A user asks",
+        "She doesn't",
+        "Water is",
+        *TEXT.split()[:30],
+    ):
         clean = run(engine, {"prompt": prompt, "max_tokens": 8, "temperature": 0})
         source = source_of(clean) | {"interventions": [{"op": "steer", "word": "Rome"}]}
         (effect,) = ask(engine, "effect", clean, source=source, pos=source["reply"] - 1, controls=1)
@@ -180,8 +189,9 @@ def test_the_likeliest_answer_is_followed_to_the_end_of_its_word(rig, monkeypatc
             said = frames(clean, "thinking")[: len(tokens)]
             assert tokens == engine.variants.visible([frame["id"] for frame in said])
             assert effect["answers"][0]["clean"] == pytest.approx(math.exp(sum(f["logprob"] for f in said)), rel=2e-3)
+            assert effect["answers"][0]["spelling"]["word"] == "".join(tokens).lstrip("␣")
             found.append(tokens)
-    assert found
+    assert any(tokens[0].startswith("␣") for tokens in found)
 
 
 def test_completions_start_with_the_fragment_and_have_the_scores_that_watching_gives(rig):
